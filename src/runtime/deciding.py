@@ -1,0 +1,51 @@
+"""Gets a decision on an approval request from a handler, or pauses the run for one."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from inspect import iscoroutinefunction
+
+from runtime.approvals import ApprovalHandler, Verdict, to_verdict
+from runtime.branches import Halt
+from runtime.errors import root_cause
+from runtime.events import ApprovalRequested, ApprovalResolved
+from runtime.invocation import Invocation
+from runtime.scope import Scope
+from runtime.settling import resolution
+from runtime.signatures import resolved
+from runtime.threads import call_in_thread
+
+
+async def await_decision(invocation: Invocation, request: ApprovalRequested, *, ask: bool = True) -> ApprovalResolved:
+    """The caller's handler comes first, then the Runnable's own, then the Runtime's."""
+    fallback = invocation.runnable._on_approval or invocation.run.runtime.on_approval
+    handler, approver = invocation.on_approval or (fallback, "on_approval")
+    await invocation.flush()
+    verdict = await _consult(invocation, request, handler, approver) if handler and ask else None
+    if verdict is None:
+        raise Halt("paused")
+    return invocation.emit(ApprovalResolved, **resolution(request, verdict))
+
+
+async def _consult(
+    invocation: Invocation, request: ApprovalRequested, handler: ApprovalHandler, approver: str
+) -> Verdict | None:
+    call = partial(handler, request.request())
+    try:
+        with ExitStack() as clocks:
+            for meter in invocation.meters:
+                clocks.enter_context(meter.clock_stopped())
+            async with Scope(invocation, request.tool_call_id):
+                if iscoroutinefunction(handler):
+                    decision = await resolved(call())
+                else:  # it may be waiting for a person
+                    key = f"{request.run_id}:{request.approval_id}"
+                    decision = await resolved(await call_in_thread(call, key=key, depth=invocation.depth))
+        return None if decision is None else to_verdict(decision, request.request(), approver)
+    except Exception as raised:
+        # Nobody decided, so no model may be told that anybody did. The request stays open for a resume.
+        error = root_cause(raised)
+        assert isinstance(error, Exception)
+        error.add_note(f"in on_approval, asked about {request.tool_name}")
+        raise Halt("failed", error) from None

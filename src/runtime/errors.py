@@ -1,0 +1,101 @@
+"""Every error the runtime raises, sorted by whose move it is."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+    from runtime.result import RunResult
+
+_MAX_PROBLEMS = 8
+
+
+class BricksError(Exception):
+    """The base of this framework's errors. The message names the cause and the remedy."""
+
+
+class ConfigError(BricksError, ValueError):
+    """A team, tool, model or option is declared in a way that cannot work.
+
+    Inside a run it ends the whole run: no model can mend it, so it is never handed to one or collected.
+    """
+
+
+class JournalMismatch(ConfigError):
+    """The team given to `resume` no longer fits the stored run."""
+
+
+class InvalidValue(BricksError, ValueError):
+    """A value cannot be stored, or does not fit the type declared for it."""
+
+
+class LimitReached(BricksError):
+    """A limit or budget was reached. It is the `__cause__` of a `RunStopped`."""
+
+
+class StoreError(BricksError):
+    """The store could not be read or written."""
+
+
+class NotFound(BricksError, LookupError):
+    """No run or approval has this id."""
+
+
+class RunExists(BricksError):
+    """A run with this id is already stored."""
+
+
+class RunBusy(BricksError):
+    """Another owner holds this run."""
+
+
+class RunError(BricksError):
+    """A run ended without an output. `result` has the work and usage so far, and can be resumed."""
+
+    def __init__(self, message: str, result: RunResult[Any]) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class RunFailed(RunError):
+    """An exception ended the run. It is the `__cause__`."""
+
+
+class RunStopped(RunError):
+    """A limit or budget ended the run."""
+
+
+class RunCancelled(RunError):
+    """`Runtime.cancel` ended the run."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The real exception behind task groups and the `RunError`s of child runs."""
+    while True:
+        if isinstance(error, BaseExceptionGroup):
+            error = next((each for each in error.exceptions if isinstance(each, Exception)), error.exceptions[0])
+        elif isinstance(error, RunError) and error.__cause__ is not None:
+            error = error.__cause__
+        else:
+            return error
+
+
+def describe(error: BaseException) -> str:
+    """An exception as the text that journals, models and terminals get."""
+    text = str(error)
+    if not isinstance(error, BricksError):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return "".join([text, *(f" ({note})" for note in getattr(error, "__notes__", ()))])
+
+
+def list_problems(error: ValidationError) -> str:
+    """Pydantic's complaints on one line, without the offending values, which may be huge or secret."""
+    problems = [
+        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" if each["loc"] else each["msg"]
+        for each in error.errors(include_url=False, include_input=False)
+    ]
+    if len(problems) > _MAX_PROBLEMS:
+        problems[_MAX_PROBLEMS:] = [f"and {len(problems) - _MAX_PROBLEMS} more"]
+    return "; ".join(problems)

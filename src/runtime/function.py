@@ -1,0 +1,42 @@
+"""A plain function as a Runnable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from runtime.runnable import Runnable
+from runtime.scope import Scope
+from runtime.signatures import ValueFunction, resolved
+from runtime.threads import call_in_thread
+from runtime.values import Value, ValueType
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    inner = getattr(function, "func", function)
+    name: str = getattr(function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
+    return name.strip("<>")
+
+
+class FunctionNode(Runnable[Any]):
+    """Runs a function of one value. A sync one runs in a thread."""
+
+    _kind = "function"
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(name_of(function))
+        self.function = function
+        self._call = ValueFunction(function, f"The function {self.name!r}")
+        self._input_type = self._call.input_type
+        self._output_type = ValueType(self._call.signature.returns(), f"The result of the function {self.name!r}")
+        self.description = (function.__doc__ or "").strip().partition("\n\n")[0]
+
+    async def _execute(self, scope: Scope) -> Value:
+        invocation = scope.invocation
+        call = self._call.bind(invocation.input, scope)
+        await invocation.flush()
+        if self._call.signature.is_async:
+            outcome = call()
+        else:
+            outcome = await call_in_thread(call, key=scope.idempotency_key, depth=invocation.depth)
+        return self._output_type.capture(await resolved(outcome), f"The result of {invocation.path}")

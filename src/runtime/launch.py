@@ -1,0 +1,143 @@
+"""The ways into a run: start one, join the current one, queue one, or resume one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import anyio
+import anyio.from_thread
+import anyio.to_thread
+
+from runtime.approvals import Decision
+from runtime.current import current_scope
+from runtime.errors import ConfigError, LimitReached, RunExists
+from runtime.events import Opening, RunQueued, RunStart
+from runtime.invocation import Invocation
+from runtime.journal import Journal
+from runtime.options import Options
+from runtime.records import Record, fold, root_of
+from runtime.result import RunResult
+from runtime.run import Run
+from runtime.scope import Scope
+from runtime.settling import check_decisions
+from runtime.team import check_team, check_team_fit
+from runtime.values import ANY, Value, copied
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+    from runtime.runtime import Runtime
+
+OpeningT = TypeVar("OpeningT", bound=Opening)
+
+
+def new_run_id() -> str:
+    return os.urandom(8).hex()
+
+
+def scope_to_join(options: Options) -> Scope | None:
+    """The scope whose child a Runnable started here would be. A task that outlives its tool starts its own run."""
+    scope = current_scope.get()
+    return None if scope is None or options.run_id is not None or (scope.closed and not scope.abandoned) else scope
+
+
+async def start(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> RunResult[Any]:
+    value = ANY.capture(input, f"The input of {runnable.name}")
+    check_team(runnable, runnable.name)
+    depth = _depth_here(runnable, runtime)
+    first = _first_event(RunStart, runnable, value, options)
+    run = Run(runtime, await runtime._store.create(first))
+    root = Invocation(run, runnable, value, None)
+    root.record, root.depth = Record(first), depth
+    root.configure(options)
+    return await run.drive(root, [first], options)
+
+
+async def join(scope: Scope, runnable: Runnable[Any], input: Any, options: Options) -> RunResult[Any]:
+    if options.conversation is not None:
+        raise ConfigError("A conversation belongs to a whole run. Inside another run, give it a `run_id` of its own.")
+    work = partial(scope.join, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
+    loop = scope.invocation.run.loop
+    if loop.is_current:
+        return await work()
+    # A sync tool has started an event loop of its own, and the child belongs on the run's.
+    return await anyio.to_thread.run_sync(partial(anyio.from_thread.run, work, token=loop.token))
+
+
+def join_sync(scope: Scope, runnable: Runnable[Any], input: Any, options: Options) -> RunResult[Any]:
+    loop = scope.invocation.run.loop
+    if loop.is_current:
+        raise ConfigError(
+            f"{runnable.name}.run_sync() would block the event loop that runs {scope.invocation.path}. "
+            f"In async code, write `await {runnable.name}.run(...)`."
+        )
+    return anyio.from_thread.run(join, scope, runnable, input, options, token=loop.token)
+
+
+async def submit(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> str:
+    first = _first_event(RunQueued, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
+    try:
+        await runtime._store.enqueue(first)
+    except RunExists:
+        if options.run_id is None:
+            raise
+    return first.run_id
+
+
+async def resume(
+    runnable: Runnable[Any],
+    journal: Journal,
+    options: Options,
+    runtime: Runtime,
+    decisions: Mapping[str, Decision] | None = None,
+    by: str | None = None,
+) -> RunResult[Any]:
+    """Carry on the run whose journal was just claimed. Whatever is refused is refused before anything is appended."""
+    try:
+        records = fold(journal.events)
+        record = root_of(records)
+        check_team_fit(runnable, record)
+        verdicts = check_decisions(records, decisions or {}, by)
+        if not record.done:
+            check_team(runnable, runnable.name)
+        run, opening = Run(runtime, journal), record.start
+        root = Invocation(
+            run, runnable, Value(copied(opening.input), opening.input, opening.trust == "untrusted"), None
+        )
+        root.depth = _depth_here(runnable, runtime)
+        root.configure(options)
+        root.reenter(record)
+        root.budget = options.budget or record.stored_budget()
+        events = run.reopen(root, records, options, verdicts)
+    except BaseException:
+        with anyio.CancelScope(shield=True):
+            await journal.close()
+        raise
+    return await run.drive(root, events, options)
+
+
+def _depth_here(runnable: Runnable[Any], runtime: Runtime) -> int:
+    """A run with its own id, started from inside another, counts towards the depth limit too."""
+    scope = current_scope.get()
+    depth = 1 if scope is None or scope.closed else scope.invocation.depth + 1
+    if depth > runtime.max_depth:
+        raise LimitReached(f"{runnable.name} would be nested {depth} deep, past `max_depth` ({runtime.max_depth}).")
+    return depth
+
+
+def _first_event(kind: type[OpeningT], runnable: Runnable[Any], input: Value, options: Options) -> OpeningT:
+    return kind(
+        run_id=options.run_id or new_run_id(),
+        seq=1,
+        at=datetime.now(UTC),
+        path=runnable.name,
+        call_id="1",
+        tags=dict(options.tags) if options.tags else None,
+        budget=options.budget,
+        conversation=options.conversation,
+        origin=options.origin,
+        **runnable._opening(input),
+    )

@@ -1,0 +1,100 @@
+"""What a run gives back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from copy import deepcopy
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+from pydantic import ValidationError
+from typing_extensions import TypeVar
+
+from runtime.approvals import ApprovalRequest
+from runtime.errors import BricksError, RunCancelled, RunError, RunFailed, RunStopped
+from runtime.events import RunEvent, Status
+from runtime.messages import Message
+from runtime.records import Record
+from runtime.team import members
+from runtime.usage import UsageReport
+from runtime.values import copied
+
+if TYPE_CHECKING:
+    from runtime.invocation import Invocation
+
+OutputT = TypeVar("OutputT", default=Any, covariant=True)
+
+_ERRORS = {"failed": RunFailed, "stopped": RunStopped, "cancelled": RunCancelled}
+
+
+class RunResult(Generic[OutputT]):
+    """A run as it ended. Everything here is read from its journal, so it covers all the run's resumes."""
+
+    def __init__(self, invocation: Invocation, status: Status, stop_reason: str | None = None) -> None:
+        self.run_id: str = invocation.run.id
+        self.status = status
+        self.stop_reason = stop_reason
+        """Why the run is not `done`."""
+        self._record = invocation.record
+        self._runnable = invocation.runnable
+        self._runtime = invocation.run.runtime
+        self._journal = invocation.run.journal  # without a store, this is what keeps the run resumable
+
+    @property
+    def output(self) -> OutputT:
+        if self.status != "done" or self._record.value is None:
+            remedy = "Answer `result.pending` through `resume`." if self.status == "paused" else "Resume it."
+            raise BricksError(f"The run {self.run_id} has no output: its status is {self.status!r}. {remedy}")
+        return cast("OutputT", self._record.value.live)
+
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        """Each brick path's last value."""
+        done = [(record.finish.seq, record) for record in self._record.walk() if record.finish and record.done]
+        last = {record.start.path: record for _, record in sorted(done, key=lambda pair: pair[0])}
+        return {path: self._value_of(record) for path, record in last.items()}
+
+    @cached_property
+    def usage(self) -> UsageReport:
+        return self._record.usage()
+
+    @cached_property
+    def pending(self) -> list[ApprovalRequest]:
+        """The requests that wait for a decision."""
+        return [event.request() for event in self._record.pending()]
+
+    @cached_property
+    def events(self) -> list[RunEvent]:
+        return [event.detached() for event in self._record.all_events()]
+
+    @cached_property
+    def messages(self) -> list[Message]:
+        """A Brick's exchange with its model, without its instructions. A Structure has none."""
+        return deepcopy(self._record.transcript().messages)
+
+    def _value_of(self, record: Record) -> Any:
+        if record.value is not None:
+            return record.value.live
+        # It finished before the last resume, inside something that did not have to run again.
+        stored = record.finish.output if record.finish else None
+        with suppress(KeyError, ValidationError):
+            return self._members[record.start.path]._output_type.load(stored)
+        return copied(stored)
+
+    @cached_property
+    def _members(self) -> dict[str, Any]:
+        return dict(members(self._runnable, self._record.start.path))
+
+    def _error(self, cause: BaseException | None) -> RunError:
+        """The exception for a run that failed, stopped or was cancelled, naming the brick where that began."""
+        record = self._record
+        while culprit := next((c for c in record.children if c.finish and c.finish.error == self.stop_reason), None):
+            record = culprit
+        text = f"{record.start.path} {self.status}: {self.stop_reason}"
+        error = _ERRORS[self.status](f"The run {self.run_id} was cancelled." if cause is None else text, self)
+        error.__cause__ = cause
+        return error
+
+    def __repr__(self) -> str:
+        ending = f"output={self.output!r}" if self.status == "done" else f"stop_reason={self.stop_reason!r}"
+        return f"RunResult(run_id={self.run_id!r}, status={self.status!r}, {ending})"

@@ -1,0 +1,140 @@
+"""One owner's time with a run: from taking its journal to giving it back."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from runtime.approvals import Verdict
+from runtime.branches import Halt
+from runtime.conversation import Turn
+from runtime.courier import CATCH_UP_SECONDS, Courier, logger
+from runtime.errors import BricksError, describe
+from runtime.events import Opening, RunEvent, RunQueued, RunResume, RunStart, Status
+from runtime.invocation import Invocation
+from runtime.journal import Journal
+from runtime.options import Options
+from runtime.records import Record, root_of
+from runtime.result import RunResult
+from runtime.settling import close_cut_off_calls, record_verdicts
+from runtime.threads import Loop
+
+if TYPE_CHECKING:
+    from runtime.runtime import Runtime
+
+_CATCH_UP_WHEN_CANCELLED = 1.0
+
+
+class Run:
+    """What all the invocations of a run share."""
+
+    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+        self.id = journal.run_id
+        self.runtime = runtime
+        self.journal = journal
+        self.loop = Loop()
+        self.active = 0
+        self.holders: dict[str, str] = {}
+        """For each handoff's path, the Brick that takes the conversation's next turn."""
+        self.tasks = anyio.create_task_group()
+        self.courier = Courier(self.tasks)
+        self._cancel_scope = anyio.CancelScope()
+        self._flush_is_due = False
+
+    def flush_soon(self) -> None:
+        """Store the events so far without waiting for the next step, which may be far off."""
+        if self.journal.durable and not self._flush_is_due:
+            self._flush_is_due = True
+            self.tasks.start_soon(self._flush_quietly)
+
+    async def _flush_quietly(self) -> None:
+        self._flush_is_due = False
+        with suppress(BricksError):  # the next flush that matters raises it again
+            await self.journal.flush()
+
+    def reopen(
+        self, root: Invocation, records: dict[str, Record], options: Options, verdicts: dict[str, Verdict]
+    ) -> list[RunEvent]:
+        """Journal that the run carries on, and what became known while it lay still. Returns the new events."""
+        journal, record = self.journal, root_of(records)
+        if record.done:
+            return []
+        before = len(journal.events)
+        given = {"tags": None if options.tags is None else dict(options.tags), "budget": options.budget}
+        fields = {name: value for name, value in given.items() if value is not None}
+        if isinstance(record.start, RunQueued):
+            queued = {name: getattr(record.start, name) for name in Opening.model_fields.keys() - RunEvent.model_fields}
+            record.start = journal.append(RunStart, root.path, root.call_id, None, queued | fields)
+        else:
+            journal.append(RunResume, root.path, root.call_id, None, {"brick_name": root.runnable.name} | fields)
+        record.events.append(journal.events[-1])
+        record.finish = None
+        close_cut_off_calls(journal, records)
+        record_verdicts(journal, records, verdicts)
+        return journal.events[before:]
+
+    async def drive(self, root: Invocation, opening: list[RunEvent], options: Options) -> RunResult[Any]:
+        """Execute the outermost invocation, and release the journal however that ends."""
+        journal, error = self.journal, None
+        journal.on_cancel = lambda: self.loop.call_soon(self._cancel_scope.cancel)
+        if journal.cancel_requested:
+            self._cancel_scope.cancel()
+        async with self.tasks:
+            try:
+                with self._cancel_scope:
+                    for event in opening:
+                        root.announce(event)
+                    await root.execute()
+            except BaseException as raised:
+                error = raised
+            if journal.conversation is not None and root.record.done and opening:
+                journal.new_turn = Turn.of(root.record, self.holders)
+            interrupted = error is not None and not isinstance(error, (Exception, Halt))
+            if interrupted and options.for_worker:
+                root.emit(RunQueued, brick_name=root.runnable.name, kind=root.runnable._kind)
+            if options.on_end is not None and (finish := root.record.finish):
+                options.on_end(RunResult(root, finish.status, finish.error))
+            self.courier.finish(_CATCH_UP_WHEN_CANCELLED if interrupted else CATCH_UP_SECONDS)
+            error = await self._close(error, interrupted)
+        try:
+            return _conclude(root, error)
+        finally:
+            del error  # its traceback holds this frame, and the cycle would keep the journal alive
+
+    async def _close(self, error: BaseException | None, interrupted: bool) -> BaseException | None:
+        """Returns what ends the run: a store's failure comes before a pause or an output that it could not keep."""
+        try:
+            if self.journal.durable:
+                with anyio.CancelScope(shield=True):
+                    await self.journal.close()
+            else:
+                await self.journal.close()
+        except BricksError as failure:
+            cause = error.error if isinstance(error, Halt) else error
+            if cause is None:
+                return failure
+            if interrupted or describe(cause) != describe(failure):
+                logger.error("The end of the run %s was not stored. %s", self.id, failure)
+        except BaseException as raised:
+            return raised
+        return error
+
+
+def _conclude(root: Invocation, error: BaseException | None) -> RunResult[Any]:
+    finish = root.record.finish
+    status: Status = "failed"
+    if error is None:
+        if root.record.done:
+            return RunResult(root, "done")
+        raise RunResult(root, "cancelled", "The run was cancelled.")._error(None)
+    if isinstance(error, Halt):
+        if error.error is None:
+            return RunResult(root, "paused", "The run waits for a decision.")
+        status, error = error.status, error.error
+    elif not isinstance(error, Exception):
+        raise error
+    elif finish is not None and finish.status == "stopped":
+        status = "stopped"
+    raise RunResult(root, status, describe(error))._error(error)

@@ -1,0 +1,170 @@
+"""What runs share: a store, prices, observers and an approval handler."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from copy import copy
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+
+from runtime.approvals import ApprovalHandler, ApprovalRequest, Decision
+from runtime.default_prices import own_prices
+from runtime.errors import ConfigError, RunBusy
+from runtime.events import Observer, RunEvent
+from runtime.options import check_callbacks, check_id, check_tags, checked_count
+from runtime.prices import PriceTable
+from runtime.records import fold, root_of
+from runtime.settling import check_decisions, end_without_running
+from runtime.stores import open_store
+from runtime.stores.base import RunInfo, RunState
+from runtime.stores.checkpoints import Checkpointer
+from runtime.stores.reports import sum_usage
+from runtime.usage import UsageReport
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+
+_CANCEL_WAIT_SECONDS = 10
+
+
+class Runtime:
+    """`store` is a SQLite path or a `Checkpointer`. Without one, a journal lives as long as its result does.
+
+    `async with` closes the store at the end. Forgetting to loses nothing, since a run stores its own events.
+    """
+
+    _is_shared = True
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | Checkpointer | None = None,
+        *,
+        price_table: PriceTable | None = None,
+        on_run_event: Observer | None = None,
+        on_approval: ApprovalHandler | None = None,
+        tracing: bool = False,
+        max_depth: int = 32,
+    ) -> None:
+        check_callbacks(on_run_event=on_run_event, on_approval=on_approval)
+        self.store = store
+        self.price_table = own_prices(price_table)
+        self.on_approval = on_approval
+        self.tracing = tracing
+        self.max_depth = checked_count(max_depth, "max_depth")
+        self._observers = () if on_run_event is None else (on_run_event,)
+        self._store = open_store(store)
+
+    @classmethod
+    def _for_one_run(cls) -> Runtime:
+        """Stands in when the caller gives none. Nothing can be shared through it."""
+        runtime = cls()
+        runtime._is_shared = False
+        return runtime
+
+    def _variant(self, *, store: str | None = None, prices: PriceTable | None = None, tracing: bool = False) -> Self:
+        """This Runtime under a host's flags: another store, prices laid over its own, tracing switched on."""
+        variant = copy(self)
+        if store is not None:
+            variant.store, variant._store = store, open_store(store)
+        variant.price_table = self.price_table | own_prices(prices)
+        variant.tracing = self.tracing or tracing
+        return variant
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close the store's files and threads. They open again if the Runtime is used again."""
+        with anyio.CancelScope(shield=True):
+            await self._store.close()
+
+    async def runs(
+        self, *, status: RunState | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None
+    ) -> list[RunInfo]:
+        """The stored runs that have this status and all these tags, newest first."""
+        check_tags(tags or {})
+        return await self._store.runs(status=status, tags=tags or {}, limit=limit and checked_count(limit, "limit"))
+
+    async def events(self, run_id: str, *, after: int = 0) -> list[RunEvent]:
+        """A run's stored events whose `seq` is greater than `after`."""
+        check_id(run_id, "run_id")
+        return await self._store.events(run_id, after)
+
+    async def pending(self, run_id: str) -> list[ApprovalRequest]:
+        """A run's requests that nobody has decided."""
+        decided = await self._store.inbox(run_id)
+        waiting = root_of(fold(await self.events(run_id))).pending()
+        return [event.request() for event in waiting if event.approval_id not in decided]
+
+    async def decide(self, run_id: str, approval_id: str, decision: Decision, *, by: str | None = None) -> bool:
+        """Answer a request from any process. The next `resume` or `work` acts on it.
+
+        Returns False, and does nothing, if the request was decided before.
+        """
+        verdicts = check_decisions(fold(await self.events(run_id)), {approval_id: decision}, by)
+        return bool(verdicts) and await self._store.post(run_id, approval_id, verdicts[approval_id])
+
+    async def cancel(self, run_id: str) -> bool:
+        """Cancel a run from any process, and return whether it is now cancelled. It can still be resumed.
+
+        A run that has already ended is left as it is. For an owner that does not react within ten seconds
+        the request stays in the store.
+        """
+        check_id(run_id, "run_id")
+        deadline = anyio.current_time() + _CANCEL_WAIT_SECONDS
+        while True:
+            try:
+                journal = await self._store.claim(run_id, "amend")
+                break
+            except RunBusy:
+                if anyio.current_time() > deadline:
+                    return False
+                await self._store.request_cancel(run_id)
+                await anyio.sleep(0.05)
+        finish = root_of(fold(journal.events)).finish
+        status = "cancelled" if finish is None or finish.status == "paused" else finish.status
+        if finish is None or finish.status != status:
+            end_without_running(journal, status)
+        with anyio.CancelScope(shield=True):
+            await journal.close()
+        return status == "cancelled"
+
+    async def usage(
+        self, *, tags: Mapping[str, str] | None = None, since: datetime | None = None, until: datetime | None = None
+    ) -> UsageReport:
+        """The stored calls of runs with all these tags, made from `since` up to but not at `until`."""
+        check_tags(tags or {})
+        return await self._store.query(lambda db: sum_usage(db, tags or {}, since, until))
+
+    async def prune(self, *, older_than: timedelta = timedelta(0), include_failed: bool = False) -> int:
+        """Delete the journals of `done` runs that ended at least this long ago, and return their number.
+
+        Their ids, tags and cost records stay. `include_failed` takes failed, stopped and cancelled runs too, which
+        then cannot be resumed. Queued, running, interrupted and paused runs are never touched.
+        """
+        if not isinstance(older_than, timedelta) or older_than < timedelta(0):
+            raise ConfigError(f"older_than must be a timedelta of zero or more, not {older_than!r}.")
+        statuses = ("done", "failed", "stopped", "cancelled") if include_failed else ("done",)
+        return await self._store.prune(datetime.now(UTC).timestamp() - older_than.total_seconds(), statuses)
+
+    async def work(
+        self,
+        targets: Runnable[Any] | Iterable[Runnable[Any]],
+        *,
+        limit: int = 16,
+        deps: Any = None,
+        until_idle: bool = False,
+    ) -> None:
+        """Run whatever of `targets` is queued, interrupted or newly decided, at most `limit` runs at once.
+
+        It goes on until it is cancelled, which queues its runs again, or with `until_idle` until nothing is left.
+        """
+        from runtime.worker import Worker
+
+        await Worker(self, targets, checked_count(limit, "limit"), deps).work(until_idle)

@@ -1,0 +1,121 @@
+"""What the runtime asks of a store."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeVar
+
+import anyio
+
+from runtime.approvals import Verdict
+from runtime.errors import ConfigError, RunBusy, RunExists
+from runtime.events import Opening, RunEvent, Status
+from runtime.journal import Journal
+from runtime.messages import Frozen
+from runtime.records import fold, root_of
+from runtime.settling import record_verdicts
+from runtime.stores.database import Connection
+
+T = TypeVar("T")
+
+RunState = Status | Literal["queued", "running", "interrupted"]
+
+Purpose = Literal["resume", "work", "amend"]
+"""Why a run is claimed. `work` wants it only if it is ready, and `amend` will not run it."""
+
+
+class RunInfo(Frozen):
+    """A stored run at a glance."""
+
+    run_id: str
+    name: str
+    """The outermost Brick's or Structure's."""
+    status: RunState
+    """`interrupted` if its process died while running it."""
+    created_at: datetime
+    updated_at: datetime
+    tags: dict[str, str]
+    pruned: bool = False
+
+
+class Ready(NamedTuple):
+    """A run that a worker could take up."""
+
+    run_id: str
+    name: str
+    crashes: int
+
+
+class Store(ABC):
+    """Hands each run's journal to one owner at a time. Only a database can list, queue, report and prune."""
+
+    @abstractmethod
+    async def create(self, first: Opening) -> Journal:
+        """Store a new run and own it. Raises `RunExists`."""
+
+    @abstractmethod
+    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+        """Own a stored run. Raises `NotFound` or `RunBusy`."""
+
+    @abstractmethod
+    async def events(self, run_id: str, after: int) -> list[RunEvent]:
+        """A copy of the stored events, whoever owns the run."""
+
+    @abstractmethod
+    async def request_cancel(self, run_id: str) -> None:
+        """Tell the run's owner, if it has one, to cancel."""
+
+    async def inbox(self, run_id: str) -> dict[str, Verdict]:
+        """The decisions that no owner has journaled yet."""
+        return {}
+
+    async def post(self, run_id: str, approval_id: str, verdict: Verdict) -> bool:
+        """Keep a decision, unless the request has one. Without an inbox, that takes owning the run for a moment."""
+        journal = await self.claim(run_id, "amend")
+        records = fold(journal.events)
+        waiting = any(event.approval_id == approval_id for event in root_of(records).pending())
+        record_verdicts(journal, records, {approval_id: verdict})
+        with anyio.CancelScope(shield=True):
+            await journal.close()
+        return waiting
+
+    async def enqueue(self, first: Opening) -> None:
+        raise _needs_database("Queueing a run")
+
+    async def ready(self, names: Sequence[str], limit: int) -> list[Ready]:
+        """The runs of these teams that are interrupted, and the oldest `limit` that are queued or newly decided."""
+        raise _needs_database("Working a queue")
+
+    async def runs(self, *, status: RunState | None, tags: Mapping[str, str], limit: int | None) -> list[RunInfo]:
+        raise _needs_database("Listing runs")
+
+    async def query(self, question: Callable[[Connection], T]) -> T:
+        """Answer a question from `reports`, on one snapshot."""
+        raise _needs_database("A report over runs")
+
+    async def prune(self, before: float, statuses: Sequence[str]) -> int:
+        raise _needs_database("Pruning")
+
+    async def close(self) -> None:  # noqa: B027 (most stores hold nothing open)
+        """Let go of files, connections and threads."""
+
+
+def _needs_database(what: str) -> ConfigError:
+    return ConfigError(f"{what} needs a database as the store, such as Runtime(store='runs.db').")
+
+
+def run_exists(run_id: str) -> RunExists:
+    return RunExists(f"The run {run_id!r} already exists. Resume it, or give another run_id.")
+
+
+def conversation_busy(conversation: str, run_id: str) -> RunBusy:
+    return RunBusy(
+        f"The conversation {conversation!r} is in the middle of a turn. Wait for the run {run_id!r} to end, "
+        "or resume or cancel it."
+    )
+
+
+def run_busy(run_id: str) -> RunBusy:
+    return RunBusy(f"The run {run_id!r} is already running. Wait for it to end, or cancel it.")

@@ -1,0 +1,162 @@
+"""The small seam for other storage: save a state, load a state."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, runtime_checkable
+
+import anyio
+from pydantic import ValidationError, computed_field, model_validator
+
+from runtime import jsontext
+from runtime.errors import BricksError, ConfigError, NotFound, StoreError, describe, list_problems
+from runtime.events import FORMAT_VERSION, Opening, RunEvent, Status, StoredEvent
+from runtime.journal import Journal
+from runtime.messages import Frozen, Message
+from runtime.records import fold
+from runtime.stores.base import Purpose, Store, run_busy, run_exists
+from runtime.stores.integrity import check_sequence, check_version
+
+
+class BrickState(Frozen):
+    """Where one Brick stands."""
+
+    messages: list[Message]
+    step: int
+    status: Status | None
+    """`None` while it runs."""
+
+
+class CheckpointState(Frozen):
+    """A run's whole journal. Store it with `model_dump_json`, and read it with `model_validate_json`."""
+
+    version: int
+    run_id: str
+    events: list[StoredEvent]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_versions(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("version"), int):
+            check_version(data["version"], "This checkpoint")
+        return data
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def bricks(self) -> dict[str, BrickState]:
+        """The latest invocation at each Brick's path. It is a view of `events`, and is not read back."""
+        latest = {each.start.path: each for each in fold(self.events).values() if each.start.kind == "brick"}
+        states = {}
+        for path, record in latest.items():
+            transcript, status = record.transcript(), record.finish.status if record.finish else None
+            states[path] = BrickState(messages=transcript.messages, step=transcript.steps, status=status)
+        return states
+
+
+@runtime_checkable
+class Checkpointer(Protocol):
+    """Keeps the latest state of each run. Nothing stops two processes from resuming one run through it."""
+
+    async def save(self, run_id: str, state: CheckpointState) -> None:
+        """Replace the run's state."""
+
+    async def load(self, run_id: str) -> CheckpointState | None:
+        """The state last saved, or `None` if there is none."""
+
+
+_owned: dict[tuple[int, str], Journal | None] = {}
+"""The runs that this process owns, by checkpointer, however many Runtimes share it."""
+
+
+class _CheckpointJournal(Journal):
+    durable = True
+
+    def __init__(self, events: list[RunEvent], checkpointer: Checkpointer) -> None:
+        super().__init__(events)
+        self._checkpointer = checkpointer
+        self._saving = anyio.Lock(fast_acquire=True)
+
+    async def _write(self, batch: list[RunEvent]) -> None:
+        with anyio.CancelScope(shield=True):  # a save that is cut off could leave half a state
+            async with self._saving:
+                events: Any = list(self.events)
+                state = CheckpointState.model_construct(version=FORMAT_VERSION, run_id=self.run_id, events=events)
+                await _guarded("save", self.run_id, lambda: self._checkpointer.save(self.run_id, state))
+
+    async def _release(self, batch: list[RunEvent]) -> None:
+        try:
+            if batch:
+                await self._write(batch)
+        finally:
+            del _owned[id(self._checkpointer), self.run_id]
+
+
+class CheckpointStore(Store):
+    def __init__(self, checkpointer: Checkpointer) -> None:
+        self._checkpointer = checkpointer
+
+    async def create(self, first: Opening) -> Journal:
+        async def open_new() -> Journal:
+            if first.conversation is not None:
+                raise ConfigError("A Checkpointer keeps runs only. For conversations, use Runtime(store='runs.db').")
+            if await self._load(first.run_id) is not None:
+                raise run_exists(first.run_id)
+            journal = _CheckpointJournal([first], self._checkpointer)
+            await journal._write([first])
+            return journal
+
+        return await self._own(first.run_id, open_new, if_owned=run_exists)
+
+    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+        async def open_stored() -> Journal:
+            return _CheckpointJournal(await self.events(run_id, 0), self._checkpointer)
+
+        return await self._own(run_id, open_stored, if_owned=run_busy)
+
+    async def events(self, run_id: str, after: int) -> list[RunEvent]:
+        state = await self._load(run_id)
+        if state is None:
+            raise NotFound(f"{type(self._checkpointer).__name__} has no run {run_id!r}. Check the id.")
+        check_sequence(state.events, run_id, "its checkpoint")
+        return [event.detached() for event in state.events[max(after, 0) :]]
+
+    async def request_cancel(self, run_id: str) -> None:
+        if journal := _owned.get((id(self._checkpointer), run_id)):
+            journal.request_cancel()
+
+    async def _own(
+        self, run_id: str, open_journal: Callable[[], Awaitable[Journal]], if_owned: Callable[[str], Exception]
+    ) -> Journal:
+        key = id(self._checkpointer), run_id
+        if key in _owned:
+            raise if_owned(run_id)
+        _owned[key] = None
+        try:
+            journal = _owned[key] = await open_journal()
+        except BaseException:
+            del _owned[key]
+            raise
+        return journal
+
+    async def _load(self, run_id: str) -> CheckpointState | None:
+        async def load() -> CheckpointState | None:
+            try:
+                state: object = await self._checkpointer.load(run_id)
+            except FileNotFoundError:
+                return None
+            if isinstance(state, (str, bytes)):
+                state = jsontext.loads(state)
+            return None if state is None else CheckpointState.model_validate(state)
+
+        state: CheckpointState | None = await _guarded("load", run_id, load)
+        return state
+
+
+async def _guarded(verb: str, run_id: str, call: Callable[[], Awaitable[Any]]) -> Any:
+    try:
+        return await call()
+    except BricksError:
+        raise
+    except Exception as error:
+        problem = f"it is damaged ({list_problems(error)})" if isinstance(error, ValidationError) else describe(error)
+        raise StoreError(f"The checkpointer could not {verb} the run {run_id!r}: {problem}") from error

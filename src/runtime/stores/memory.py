@@ -1,0 +1,109 @@
+"""No store at all: a journal lives as long as its run or result does, and what runs share as long as the Runtime."""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+from runtime.budget import Account, Budget, Grant, Need, Spend, grant
+from runtime.conversation import Turn
+from runtime.errors import NotFound
+from runtime.events import Opening, RunEvent
+from runtime.journal import Journal
+from runtime.records import fold, root_of
+from runtime.stores.base import Purpose, Store, conversation_busy, run_busy, run_exists
+
+_lock = threading.Lock()
+
+
+class _MemoryJournal(Journal):
+    def __init__(self, first: Opening, store: MemoryStore) -> None:
+        super().__init__([first])
+        self.owned = True
+        self._store = store
+        self._holds: dict[str, tuple[list[Account], Spend]] = {}
+
+    async def reserve(self, hold: str, budgets: Sequence[Budget], need: Need) -> Grant | None:
+        with _lock:
+            accounts = {
+                each.key: self._store.accounts.setdefault(each.key, Account(Spend(), Spend())) for each in budgets
+            }
+            granted = grant(((each, accounts[each.key]) for each in budgets), need)
+            if granted and granted.output_tokens:
+                self._holds[hold] = list(accounts.values()), (held := need.spend(granted.output_tokens))
+                for account in accounts.values():
+                    account.held += held
+        return granted
+
+    def settle(self, hold: str, spent: Spend) -> None:
+        with _lock:
+            accounts, held = self._holds.pop(hold, ([], Spend()))
+            for account in accounts:
+                account.held -= held
+                account.spent += spent
+
+    async def _release(self, batch: list[RunEvent]) -> None:
+        if self.conversation is not None and self.new_turn is not None:
+            self._store.turns.setdefault(self.conversation, []).append(self.new_turn)
+        self.new_turn = None
+        self.owned = self.cancel_requested = False
+
+
+class MemoryStore(Store):
+    def __init__(self) -> None:
+        self.turns: dict[str, list[Turn]] = {}
+        self.accounts: dict[str | None, Account] = {}
+        self._journals: WeakValueDictionary[str, _MemoryJournal] = WeakValueDictionary()
+        self._speaking: WeakValueDictionary[str, _MemoryJournal] = WeakValueDictionary()
+
+    async def create(self, first: Opening) -> Journal:
+        if first.run_id in self._journals:
+            gc.collect()  # whether an id is free must not depend on when the collector last ran
+        journal = _MemoryJournal(first, self)
+        with _lock:
+            if first.run_id in self._journals:
+                raise run_exists(first.run_id)
+            if first.conversation is not None:
+                self._take_turn(first.conversation, journal)
+                journal.turns = list(self.turns.get(first.conversation, ()))
+            self._journals[first.run_id] = journal
+        return journal
+
+    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+        journal = self._find(run_id)
+        with _lock:
+            if journal.owned:
+                raise run_busy(run_id)
+            if journal.conversation is not None and purpose != "amend" and _status(journal) != "done":
+                self._take_turn(journal.conversation, journal)
+            journal.owned = True
+        return journal
+
+    async def events(self, run_id: str, after: int) -> list[RunEvent]:
+        return [event.detached() for event in self._find(run_id).events[max(after, 0) :]]
+
+    async def request_cancel(self, run_id: str) -> None:
+        if (journal := self._find(run_id)).owned:
+            journal.request_cancel()
+
+    def _take_turn(self, conversation: str, journal: _MemoryJournal) -> None:
+        other = self._speaking.get(conversation, journal)
+        if other is not journal and (other.owned or _status(other) == "paused"):
+            raise conversation_busy(conversation, other.run_id)
+        self._speaking[conversation] = journal
+
+    def _find(self, run_id: str) -> _MemoryJournal:
+        journal = self._journals.get(run_id)
+        if journal is None:
+            raise NotFound(
+                f"There is no run {run_id!r} in memory. Pass the runtime that stores it, as in "
+                "runtime=Runtime(store='runs.db'), or the run's result in place of its id."
+            )
+        return journal
+
+
+def _status(journal: Journal) -> str | None:
+    finish = root_of(fold(journal.events)).finish
+    return finish.status if finish else None

@@ -1,0 +1,66 @@
+"""The tables of format version 1. `events` and `parts` are the journal, and the rest are indexes over it."""
+
+TABLES = (
+    """CREATE TABLE runs (
+        key INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        name TEXT NOT NULL,
+        status TEXT NOT NULL,
+        created_at REAL NOT NULL,
+        updated_at REAL NOT NULL,
+        last_seq INTEGER NOT NULL DEFAULT 0,
+        owner TEXT,                                   -- the process that runs it
+        lease TEXT,                                   -- new with each claim; appends under another are refused
+        crashes INTEGER NOT NULL DEFAULT 0,
+        cancel_requested INTEGER NOT NULL DEFAULT 0,
+        decided INTEGER NOT NULL DEFAULT 0,           -- a decision came in that no owner has acted on
+        pruned INTEGER NOT NULL DEFAULT 0,
+        conversation TEXT,
+        turns_before INTEGER                          -- how much of the conversation it sees; set when it starts
+    )""",
+    "CREATE INDEX runs_by_conversation ON runs (conversation, status) WHERE conversation IS NOT NULL",
+    "CREATE INDEX runs_by_status ON runs (status, key)",
+    "CREATE INDEX runs_to_cancel ON runs (key) WHERE cancel_requested = 1",
+    "CREATE INDEX runs_decided ON runs (key) WHERE decided = 1",
+    """CREATE TABLE tags (
+        run INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run, name)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX tags_by_value ON tags (name, value)",
+    """CREATE TABLE events (
+        run INTEGER NOT NULL, seq INTEGER NOT NULL, type TEXT NOT NULL, body TEXT NOT NULL, checksum INTEGER NOT NULL,
+        PRIMARY KEY (run, seq)
+    )""",
+    "CREATE TABLE parts (run INTEGER NOT NULL, digest TEXT NOT NULL, body TEXT NOT NULL, PRIMARY KEY (run, digest))",
+    """CREATE TABLE inbox (
+        run INTEGER NOT NULL, approval_id TEXT NOT NULL,
+        verdict TEXT,                                 -- NULL once it is in the journal
+        PRIMARY KEY (run, approval_id)
+    )""",
+    """CREATE TABLE calls (
+        run INTEGER NOT NULL,
+        seq INTEGER NOT NULL,                         -- of its model:start
+        at REAL NOT NULL,
+        path TEXT NOT NULL,
+        model TEXT NOT NULL,
+        input_tokens INTEGER,                         -- NULL if no usage was reported
+        output_tokens INTEGER,
+        cache_read_tokens INTEGER,
+        cache_write_tokens INTEGER,
+        cache_write_1h_tokens INTEGER,
+        reasoning_tokens INTEGER,
+        cost_nanos INTEGER,                           -- NULL if unknown; else cost = nanos / 1e9 + attos / 1e18,
+        cost_attos INTEGER,                           -- which SQL can sum exactly
+        PRIMARY KEY (run, seq)
+    ) WITHOUT ROWID""",
+    """CREATE TABLE turns (
+        conversation TEXT NOT NULL, number INTEGER NOT NULL, run INTEGER NOT NULL UNIQUE, body TEXT NOT NULL,
+        PRIMARY KEY (conversation, number)
+    )""",
+    "CREATE TABLE budgets (key TEXT PRIMARY KEY, cost TEXT NOT NULL, tokens INTEGER NOT NULL, calls INTEGER NOT NULL)",
+    """CREATE TABLE holds (                           -- what calls in flight have reserved of keyed budgets
+        key TEXT NOT NULL, id TEXT NOT NULL, run INTEGER NOT NULL, lease TEXT NOT NULL,
+        cost TEXT NOT NULL, tokens INTEGER NOT NULL,
+        PRIMARY KEY (id, key)
+    )""",
+    "CREATE INDEX holds_by_key ON holds (key)",
+)

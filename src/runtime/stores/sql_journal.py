@@ -1,0 +1,107 @@
+"""An owner's appends to a SQL database, each fenced by its lease."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from runtime import jsontext
+from runtime.budget import Budget, Grant, Need, Spend
+from runtime.errors import RunBusy
+from runtime.events import RunEvent
+from runtime.journal import Journal
+from runtime.stores import shared_budgets
+from runtime.stores.database import Connection, Database
+from runtime.stores.indexes import index_event
+from runtime.stores.rows import to_row
+from runtime.stores.turns import add_turn
+
+
+class Batch:
+    """Events made ready for writing, so that the one writer thread spends its time on the database."""
+
+    def __init__(self, events: Sequence[RunEvent]) -> None:
+        self._events = events
+        self._parts: dict[str, str] = {}
+        self._rows = [to_row(event, self._parts) for event in events]
+
+    def append_to(self, db: Connection, key: int, last_seq: int) -> None:
+        """Events that an earlier, unacknowledged write has stored are skipped."""
+        events = [event for event in self._events if event.seq > last_seq]
+        if not events:
+            return
+        db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in self._rows[-len(events) :]])
+        for part in self._parts.items():
+            db.execute("INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (key, *part))
+        for event in events:
+            index_event(db, key, event)
+        last = events[-1]
+        db.execute("UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.at.timestamp(), key))
+
+
+class SqlJournal(Journal):
+    durable = True
+
+    def __init__(
+        self, events: list[RunEvent], database: Database, lease: str, on_release: Callable[[bool], None]
+    ) -> None:
+        """`on_release` is told whether the release was stored."""
+        super().__init__(events)
+        self._database = database
+        self._lease = lease
+        self._on_release = on_release
+        self._settled: dict[str, Spend] = {}
+
+    async def reserve(self, hold: str, budgets: Sequence[Budget], need: Need) -> Grant | None:
+        def reserve(db: Connection) -> Grant | None:
+            key = append(db)
+            return shared_budgets.reserve(db, cache(self._database.is_alive), (key, self._lease), hold, budgets, need)
+
+        append = self._appender([])
+        return await self._database.write(reserve)
+
+    def settle(self, hold: str, spent: Spend) -> None:
+        self._settled[hold] = spent
+
+    async def _write(self, batch: list[RunEvent]) -> None:
+        settled = list(self._settled)
+        await self._database.write(self._appender(batch))
+        for hold in settled:
+            del self._settled[hold]
+
+    async def _release(self, batch: list[RunEvent]) -> None:
+        def append_and_release(db: Connection) -> None:
+            key = append(db)
+            if self.conversation is not None and turn is not None:
+                add_turn(db, self.conversation, key, turn)
+            release(db, self.run_id, self._lease)
+
+        released = False
+        try:
+            append = self._appender(batch)
+            turn = jsontext.dump_model(self.new_turn, exclude_defaults=True) if self.new_turn else None
+            await self._database.write(append_and_release)
+            released = True
+        finally:
+            self._on_release(released)
+
+    def _appender(self, events: list[RunEvent]) -> Callable[[Connection], int]:
+        """The job that stores `events` and the calls settled so far, and returns the run's key."""
+        batch, settled = Batch(events), list(self._settled.items())
+
+        def append(db: Connection) -> int:
+            sql = "SELECT key, last_seq FROM runs WHERE id = ? AND lease = ?"
+            row: tuple[int, int] | None = db.execute(sql, (self.run_id, self._lease)).fetchone()
+            if row is None:
+                raise RunBusy(f"Another process has taken over the run {self.run_id!r}, so this one stops.")
+            batch.append_to(db, *row)
+            for hold, spent in settled:
+                shared_budgets.settle(db, hold, spent)
+            return row[0]
+
+        return append
+
+
+def release(db: Connection, run_id: str, lease: str) -> bool:
+    sql = "UPDATE runs SET owner = NULL, lease = NULL, cancel_requested = 0 WHERE id = ? AND lease = ?"
+    return db.execute(sql, (run_id, lease)).rowcount > 0

@@ -1,0 +1,58 @@
+"""A Brick's messages, folded from its events. Live runs and resumed ones fold them the same way."""
+
+from __future__ import annotations
+
+from runtime.events import MessageAdded, ModelFinish, RunEvent, ToolError, ToolResult
+from runtime.files import text_and_files
+from runtime.messages import Message, ToolCall
+
+
+class Transcript:
+    """An append-only list of messages, and where the invocation that writes them stands."""
+
+    def __init__(self, earlier: list[Message] | None = None) -> None:
+        self.messages = earlier or []
+        self.first_own = len(self.messages)
+        self.prompted = False
+        self.steps = 0
+        self.reply: Message | None = None
+        """The model's latest reply, until something is said in answer to it."""
+        self.results: dict[str, Message] = {}
+        """The results of that reply's tool calls so far."""
+
+    def apply(self, event: RunEvent) -> None:
+        if type(event) is ModelFinish:
+            self._add_reply(event)
+        elif type(event) is ToolResult:
+            self._add_result(event, event.output)
+        elif type(event) is ToolError:
+            self._add_result(event, event.error)
+        elif type(event) is MessageAdded:
+            self.messages += event.messages
+            self.prompted, self.reply = True, None
+
+    @property
+    def open_calls(self) -> list[ToolCall]:
+        """The latest reply's tool calls that have no result yet."""
+        return [call for call in self.reply.tool_calls if call.id not in self.results] if self.reply else []
+
+    def _add_reply(self, event: ModelFinish) -> None:
+        self.steps += 1
+        # A refusal or a truncated answer is billed, but it is no answer: a resume asks again.
+        if event.finish_reason == "stop" or (event.finish_reason == "length" and event.message.tool_calls):
+            self.messages.append(event.message)
+            self.reply, self.results = event.message, {}
+
+    def _add_result(self, event: ToolResult | ToolError, content: object) -> None:
+        text, files = text_and_files(content)
+        self.results[event.tool_call_id] = Message(
+            role="tool",
+            text=text,
+            files=files,
+            tool_call_id=event.tool_call_id,
+            tool_name=event.tool_name,
+            is_error=type(event) is ToolError,
+        )
+        # Results join the messages together and in the order of the calls, however they finished.
+        if self.reply and len(self.results) == len(self.reply.tool_calls):
+            self.messages += [self.results[call.id] for call in self.reply.tool_calls]
