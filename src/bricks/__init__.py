@@ -1,0 +1,24 @@
+"""One agent: a Brick, its model, its tools and its loop."""
+
+from bricks.brick import Brick
+from bricks.errors import InvalidOutput
+from bricks.function_tools import tool
+from bricks.intelligence import Intelligence, run_agent_loop
+from bricks.loop_events import LoopEvent
+from bricks.models import Model
+from bricks.provider import Settings
+from bricks.tools import Tool
+from runtime.files import File
+
+__all__ = [
+    "Brick",
+    "File",
+    "Intelligence",
+    "InvalidOutput",
+    "LoopEvent",
+    "Model",
+    "Settings",
+    "Tool",
+    "run_agent_loop",
+    "tool",
+]

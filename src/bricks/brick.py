@@ -1,0 +1,182 @@
+"""A Brick: one named agent, as a declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
+
+from typing_extensions import TypeVar
+
+from bricks.function_tools import RunnableTool, tool
+from bricks.loop import AgentLoop
+from bricks.loop_events import LoopObserver, LoopWatcher
+from bricks.model_call import ModelCaller
+from bricks.models import ModelSpec, models_at, to_models
+from bricks.opening import open_transcript, open_window
+from bricks.output import Output
+from bricks.provider import ModelRequest, Provider, Settings, checked_settings
+from bricks.tools import Tool, Toolbox, Toolset
+from runtime.budget import Budget
+from runtime.errors import ConfigError
+from runtime.events import MessageAdded
+from runtime.files import text_and_files
+from runtime.messages import Message
+from runtime.options import checked_count
+from runtime.prices import PriceTable
+from runtime.runnable import Runnable
+from runtime.scope import Scope
+from runtime.signatures import ContextFunction, ValueFunction
+from runtime.transcript import Transcript
+from runtime.values import ANY, Value
+
+if TYPE_CHECKING:
+    from bricks.intelligence import Intelligence
+
+OutputT = TypeVar("OutputT", default=str, covariant=True)
+
+ToolLike = Tool | Toolset | Runnable[Any] | Callable[..., Any]
+Instructions = str | Callable[..., Any]
+
+
+class Brick(Runnable[OutputT]):
+    """A named agent: a model, its instructions and its tools, with its own usage and events.
+
+    Args:
+        model: `"provider:model"`, a `Model`, a list of those to fall back through, or a function of the `Context`
+            that returns one. Left out, it is `BRICKS_MODEL`.
+        intelligence: Supplies the model, and defaults for the rest, in place of `model`.
+        instructions: The system prompt, or a function of the `Context` that returns it.
+        tools: Functions, `@tool`s, Bricks, Structures and MCP servers.
+        output: The type of the answer, which is validated and repaired. By default it is text.
+        prompt: `prompt(value, ctx)` makes the user message. By default text stays text and the rest is JSON.
+        max_steps: How many model replies one invocation may take.
+        history: How many earlier turns of a conversation it sees. By default, all.
+    """
+
+    model: ModelSpec | Callable[..., Any] | None
+    instructions: Instructions | None
+
+    _kind = "brick"
+    _prices: PriceTable = {}  # noqa: RUF012 (never changed)
+    _on_event: LoopObserver | None = None
+    _note = ""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: ModelSpec | Callable[..., Any] | None = None,
+        intelligence: Intelligence[Any] | None = None,
+        instructions: Instructions | None = None,
+        description: str = "",
+        tools: Iterable[ToolLike] = (),
+        output: type[OutputT] | None = None,
+        prompt: Callable[..., Any] | None = None,
+        max_steps: int = 20,
+        history: int | None = None,
+        settings: Settings | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        super().__init__(name, description, budget)
+        what = f"The Brick {name!r}"
+        if not isinstance(tools, Iterable) or isinstance(tools, str):
+            raise ConfigError(f"{what} takes its tools as a list, as in tools=[look_up].")
+        self.settings = checked_settings(settings)
+        if intelligence is not None:
+            if model is not None:
+                raise ConfigError(f"{what} has both model= and intelligence=. Give it one of them.")
+            self._adopt(intelligence)
+            model, tools = intelligence.model, [*intelligence.tools, *tools]
+            instructions = intelligence.instructions if instructions is None else instructions
+        self.model = model
+        self.instructions = instructions
+        self.max_steps = checked_count(max_steps, f"{what}'s max_steps")
+        self.history = history if history is None else checked_count(history, f"{what}'s history", least=0)
+        self._choose_model = None
+        if callable(model) and not isinstance(model, Provider):
+            self._choose_model = ContextFunction(model, f"{what}'s model")
+        elif model is not None and not isinstance(model, str):
+            to_models(model)
+        self._write_instructions = None
+        if not isinstance(instructions, str | None):
+            self._write_instructions = ContextFunction(instructions, f"{what}'s instructions")
+        self._prompt = None if prompt is None else ValueFunction(prompt, f"{what}'s prompt", second_is_context=True)
+        self._input_type = self._prompt.input_type if self._prompt else ANY
+        self._set_tools(tools)
+        self._set_output(output)
+
+    async def _execute(self, scope: Scope) -> Value:
+        invocation = scope.invocation
+        transcript = open_transcript(invocation)
+        if self._on_event is not None:
+            invocation.watch(LoopWatcher(self._on_event, invocation.call_id, transcript.steps))
+        if not transcript.prompted:
+            transcript.apply(invocation.emit(MessageAdded, messages=await self._first_messages(scope)))
+        if not self._toolsets:
+            return await self._loop(scope, transcript, self._toolbox)
+        async with AsyncExitStack() as connections:
+            tools = list(self._toolbox.by_name.values())
+            for toolset in self._toolsets:
+                tools += await connections.enter_async_context(toolset.open())
+            return await self._loop(scope, transcript, Toolbox(tools, f"The Brick {self.name!r}"))
+
+    async def _loop(self, scope: Scope, transcript: Transcript, toolbox: Toolbox) -> Value:
+        invocation = scope.invocation
+        spec: Any = await self._choose_model.call(scope) if self._choose_model else self.model
+        instructions = await self._write_instructions.call(scope) if self._write_instructions else self.instructions
+        if not isinstance(instructions, str | None):
+            raise ConfigError(f"The instructions of {invocation.path} must be text, not {type(instructions).__name__}.")
+        instructions = f"{instructions or ''}\n\n{self._note}".strip() if self._note else instructions or ""
+        template = ModelRequest(
+            "", (), instructions, toolbox.schemas, self._output.schema, self.settings, invocation.path
+        )
+        window = open_window(invocation, transcript, self.history)
+        caller = ModelCaller(invocation, models_at(invocation.path, spec), template, self._prices, transcript, window)
+        return await AgentLoop(scope, transcript, caller, toolbox, self._output, self.max_steps).run()
+
+    async def _first_messages(self, scope: Scope) -> list[Message]:
+        value = scope.invocation.input
+        if self._prompt is not None:
+            value = ANY.capture(await self._prompt.call(value, scope), f"The prompt of {scope.invocation.path}")
+            if value.untrusted:
+                scope.distrust()
+        text, files = text_and_files(value.stored)
+        return [Message(role="user", text=text, files=files)]
+
+    def _check(self, path: str) -> None:
+        if self._choose_model is None:
+            models_at(path, self.model)  # type: ignore[arg-type]
+
+    def _parts(self) -> Sequence[Runnable[Any]]:
+        return self._delegates
+
+    def _variant(self, *, tools: Iterable[ToolLike] = (), output: Any = None, note: str = "") -> Self:
+        """This Brick as a pattern needs it: with more tools, another output or a note after its instructions.
+
+        Its usage and events are still this Brick's.
+        """
+        variant = copy(self)
+        variant._set_tools([*self.tools, *tools])
+        if output is not None:
+            variant._set_output(output)
+        variant._note = note
+        return variant
+
+    def _adopt(self, intelligence: Intelligence[Any]) -> None:
+        self.settings = intelligence.settings | self.settings
+        self._ledgers += intelligence._ledgers
+        self._prices, self._runtime = intelligence._prices, intelligence._runtime
+        self._observers, self._on_event = intelligence._observers, intelligence._on_event
+        self._on_approval = intelligence._on_approval
+
+    def _set_tools(self, tools: Iterable[ToolLike]) -> None:
+        self.tools = tuple(each if isinstance(each, (Tool, Toolset)) else tool(each) for each in tools)
+        self._toolsets = [each for each in self.tools if isinstance(each, Toolset)]
+        self._toolbox = Toolbox((each for each in self.tools if isinstance(each, Tool)), f"The Brick {self.name!r}")
+        self._delegates = [each.runnable for each in self.tools if isinstance(each, RunnableTool)]
+
+    def _set_output(self, output: Any) -> None:
+        self._output = Output(output, f"the Brick {self.name!r}")
+        self._output_type = self._output.type

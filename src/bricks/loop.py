@@ -1,0 +1,104 @@
+"""The agent loop: ask the model, run the tools, repeat. Plain, streamed and resumed runs all go through it."""
+
+from __future__ import annotations
+
+from bricks.errors import InvalidOutput
+from bricks.model_call import ModelCaller
+from bricks.output import Output
+from bricks.tool_call import ToolCallRun
+from bricks.tools import Toolbox
+from runtime.approvals import Trust
+from runtime.branches import Branches
+from runtime.errors import LimitReached
+from runtime.events import MessageAdded
+from runtime.messages import Message, ToolCall
+from runtime.scope import Scope
+from runtime.transcript import Transcript
+from runtime.values import Value
+
+MAX_REPAIRS = 3
+
+
+class AgentLoop:
+    """One invocation's loop. It starts from wherever the transcript stands, which is all there is to resuming."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        transcript: Transcript,
+        caller: ModelCaller,
+        toolbox: Toolbox,
+        output: Output,
+        max_steps: int,
+    ) -> None:
+        self._scope = scope
+        self._invocation = scope.invocation
+        self._transcript = transcript
+        self._caller = caller
+        self._toolbox = toolbox
+        self._output = output
+        self._max_steps = max_steps
+        self._repairs = 0
+
+    async def run(self) -> Value:
+        transcript = self._transcript
+        while True:
+            reply = transcript.reply or await self._ask_model()
+            if not reply.tool_calls:
+                try:
+                    return self._output.parse(reply.text)
+                except InvalidOutput as problem:
+                    self._ask_for_repair(problem)
+                    continue
+            await self._run_tools(reply)
+            if target := self._handoff(reply):
+                self._invocation.handoff = target
+                return Value(None, None)
+            transcript.reply = None
+
+    async def _ask_model(self) -> Message:
+        if self._transcript.steps >= self._max_steps:
+            raise LimitReached(
+                f"{self._invocation.path} used all its {self._max_steps} steps without finishing. "
+                "Raise `max_steps`, then resume."
+            )
+        await self._caller.ask()
+        assert self._transcript.reply is not None
+        return self._transcript.reply
+
+    def _ask_for_repair(self, problem: InvalidOutput) -> None:
+        if self._repairs == MAX_REPAIRS:
+            raise InvalidOutput(f"{problem} It was asked to repair it {MAX_REPAIRS} times.") from None
+        self._repairs += 1
+        request = Message(role="user", text=self._output.repair_request(problem))
+        self._transcript.apply(self._invocation.emit(MessageAdded, messages=[request]))
+
+    async def _run_tools(self, reply: Message) -> None:
+        calls, trust = self._transcript.open_calls, self._invocation.trust
+        if len(calls) == 1:  # its result is stored along with the start of the next model call
+            await self._run_tool(calls[0], reply, trust)
+            return
+        async with Branches() as branches:
+            for call in calls:
+                branches.start(self._run_and_store, call, reply, trust)
+
+    async def _run_tool(self, call: ToolCall, reply: Message, trust: Trust) -> None:
+        run = ToolCallRun(self._scope, self._toolbox, call, trust)
+        self._transcript.apply(await run.run(self._refusal(call, reply)))
+
+    async def _run_and_store(self, call: ToolCall, reply: Message, trust: Trust) -> None:
+        await self._run_tool(call, reply, trust)
+        await self._invocation.flush()
+
+    def _first_handoff(self, reply: Message) -> ToolCall | None:
+        handoffs = self._toolbox.handoffs
+        return next((call for call in reply.tool_calls if call.name in handoffs), None) if handoffs else None
+
+    def _refusal(self, call: ToolCall, reply: Message) -> str | None:
+        if call.name in self._toolbox.handoffs and (first := self._first_handoff(reply)) and first.id != call.id:
+            return f"Only a turn's first handoff counts, and that was {first.name}."
+        return None
+
+    def _handoff(self, reply: Message) -> str | None:
+        call = self._first_handoff(reply)
+        return self._toolbox.handoffs[call.name] if call and not self._transcript.results[call.id].is_error else None

@@ -1,0 +1,217 @@
+"""One model step: its retries and fallbacks, each attempt reserved, journaled and billed by itself."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from decimal import Decimal
+from time import perf_counter
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import anyio
+import anyio.lowlevel
+
+from bricks.billing import how_to_price, price_of, warn_once_of_no_price
+from bricks.errors import ContextOverflowError, ProviderError, RefusalError
+from bricks.models import Model
+from bricks.provider import ModelReply, ModelRequest, Provider
+from bricks.window import Window
+from runtime.budget import Need
+from runtime.errors import ConfigError, LimitReached, describe
+from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart
+from runtime.invocation import Invocation
+from runtime.messages import Message, ProviderState, ToolCall
+from runtime.meters import Reservation
+from runtime.money import settled
+from runtime.prices import PriceTable
+from runtime.transcript import Transcript
+from runtime.usage import Usage
+
+OUTPUT_CAP_UNDER_A_BUDGET = 8192
+"""`max_output_tokens` under a budget, unless the settings give one."""
+MAX_RETRY_AFTER_SECONDS = 120
+
+_slots: anyio.lowlevel.RunVar[WeakKeyDictionary[Provider, anyio.Semaphore]] = anyio.lowlevel.RunVar("slots")
+
+
+class ModelCaller:
+    """Asks the models of one invocation. `template` is the request without its model and messages."""
+
+    def __init__(
+        self,
+        invocation: Invocation,
+        models: Sequence[Model],
+        template: ModelRequest,
+        prices: PriceTable,
+        transcript: Transcript,
+        window: Window,
+    ) -> None:
+        self._invocation = invocation
+        self._models = models
+        self._template = template
+        self._tables = (prices, invocation.run.runtime.price_table)
+        self._transcript = transcript
+        self._window = window
+        self._counted: tuple[Model, int, int] | None = None
+        """By the last reply: which model, how many messages, and their tokens."""
+
+    async def ask(self) -> None:
+        """Add the next reply to the transcript, from the first model that gives one."""
+        *first, last = self._models
+        for model in first:
+            try:
+                return await self._ask_with_retries(model)
+            except (ConfigError, LimitReached):
+                raise
+            except Exception:
+                continue  # the journal has why, and the next model gets its chance
+        return await self._ask_with_retries(last)
+
+    async def _ask_with_retries(self, model: Model) -> None:
+        retries = 0
+        while True:
+            try:
+                if model.provider.max_concurrency is None:
+                    return await self._attempt(model)
+                await self._invocation.flush()
+                async with _slot(model.provider):
+                    return await self._attempt(model)
+            except ContextOverflowError:
+                if not self._shrink():
+                    raise
+            except ProviderError as error:
+                delay = _backoff(retries) if error.retry_after is None else error.retry_after
+                if not error.retryable or retries >= model.provider.retries or delay > MAX_RETRY_AFTER_SECONDS:
+                    raise
+                retries += 1
+                await self._invocation.flush()
+                await anyio.sleep(delay)
+
+    async def _attempt(self, model: Model) -> None:
+        invocation, request = self._invocation, self._request(model)
+        await anyio.lowlevel.checkpoint()  # a model that never waits must not starve other runs, or outrun a cancel
+        reservation = await self._reserve(model, request) if invocation.meters else None
+        start = invocation.emit(
+            ModelStart, step_index=self._transcript.steps, model=str(model), reserved=reservation and reservation.held
+        )
+        sent_at = None
+        try:
+            await invocation.flush()
+            sent_at = perf_counter()
+            reply = await model.provider.complete(request)
+            message = _as_message(reply, start)
+        except BaseException as error:
+            billed = sent_at is not None and _may_be_billed(error)
+            text = describe(error) if isinstance(error, Exception) else "The call was cancelled."
+            bill = self._bill(model, start, sent_at, error.usage if isinstance(error, ProviderError) else None)
+            self._count(invocation.emit(ModelError, **bill, error=text, billed=billed), reservation)
+            raise
+        bill = self._bill(model, start, sent_at, reply.usage, reply.cost)
+        finish = invocation.emit(ModelFinish, **bill, message=message, finish_reason=reply.finish_reason)
+        self._count(finish, reservation)
+        self._transcript.apply(finish)
+        invocation.steps = self._transcript.steps
+        if reply.finish_reason != "stop":
+            _reject_unfinished(finish, reservation)
+        self._counted = (model, len(request.messages), reply.usage.input_tokens) if reply.usage else None
+
+    def _request(self, model: Model) -> ModelRequest:
+        invocation, it = self._invocation, self._template
+        request = ModelRequest(
+            model.id, self._window.view(), it.instructions, it.tools, it.output, it.settings, it.path
+        )
+        if invocation.streamed:
+            step = self._transcript.steps
+            request.on_text = lambda text: invocation.emit_delta(step_index=step, model=str(model), text=text)
+        return request
+
+    def _shrink(self) -> bool:
+        window = self._window
+        if not window.shrink():
+            return False
+        self._counted = None
+        self._invocation.emit(
+            ContextTrimmed, max_result_chars=window.max_result_chars, dropped_turns=window.dropped_turns
+        )
+        return True
+
+    # The bill
+
+    async def _reserve(self, model: Model, request: ModelRequest) -> Reservation:
+        counted = self._counted[1:] if self._counted and self._counted[0] is model else (0, 0)
+        input_tokens = model.provider.input_bound(request, *counted)
+        price = price_of(model, self._tables, input_tokens)
+        if price is None and any(meter.budget.cost is not None for meter in self._invocation.meters):
+            raise ConfigError(f"A cost budget cannot hold for {model}, which has no price. {how_to_price(str(model))}")
+        cap = request.settings.get("max_output_tokens", OUTPUT_CAP_UNDER_A_BUDGET)
+        reservation = Reservation(self._invocation, Need(input_tokens, cap, price))
+        await reservation.take()
+        request.settings = {**request.settings, "max_output_tokens": reservation.output_tokens}
+        return reservation
+
+    def _bill(
+        self, model: Model, start: ModelStart, sent_at: float | None, usage: Usage | None, cost: Decimal | None = None
+    ) -> dict[str, Any]:
+        """The fields that say how a call ended for the bill. `cost` is the provider's own figure, if it gave one."""
+        price = None
+        if cost is not None:
+            cost = settled(cost)
+        elif usage is not None:
+            if price := price_of(model, self._tables, usage.input_tokens, start.at):
+                cost = price.cost(usage)
+            else:
+                warn_once_of_no_price(start.model)
+        duration = 0 if sent_at is None else max(round((perf_counter() - sent_at) * 1000, 3), 0.001)
+        call = {"step_index": start.step_index, "model": start.model, "start_seq": start.seq}
+        return {**call, "duration_ms": duration, "usage": usage, "cost": cost, "price": price}
+
+    def _count(self, end: ModelFinish | ModelError, reservation: Reservation | None) -> None:
+        if reservation is not None:
+            reservation.settle(end)
+        if isinstance(end, ModelFinish) or end.billed:
+            for ledger in self._invocation.ledgers:
+                ledger.add(end.path, end.model, end.usage, end.cost)
+
+
+def _as_message(reply: ModelReply, start: ModelStart) -> Message:
+    calls = [
+        ToolCall(
+            name=c.name, input=c.input, id=f"call_{start.seq}_{index}", provider_id=c.provider_id, malformed=c.malformed
+        )
+        for index, c in enumerate(reply.tool_calls)
+    ]
+    if calls and reply.finish_reason == "length" and not calls[-1].input and calls[-1].malformed is None:
+        calls[-1] = calls[-1].model_copy(update={"malformed": ""})  # cut off before its arguments, not without any
+    state = None if reply.state is None else ProviderState(model=start.model, data=reply.state)
+    return Message(role="assistant", text=reply.text, tool_calls=tuple(calls), state=state)
+
+
+def _reject_unfinished(finish: ModelFinish, reservation: Reservation | None) -> None:
+    if finish.finish_reason == "refusal":
+        raise RefusalError(f"{finish.model} refused to answer: {finish.message.text or 'no reason given'}", billed=True)
+    if finish.message.tool_calls:
+        return  # the model is told of any call that was cut off, and tries again
+    if reservation is not None and reservation.lowered_by is not None:
+        raise reservation.lowered_by.stop(f"cut the answer off at {reservation.output_tokens:,} tokens")
+    raise LimitReached(
+        f"The answer of {finish.model} was cut off at its output limit. Raise the setting `max_output_tokens`."
+    )
+
+
+def _may_be_billed(error: BaseException) -> bool:
+    return error.billed if isinstance(error, ProviderError) else not isinstance(error, ConfigError)
+
+
+def _backoff(retries: int) -> float:
+    return min(0.5 * 2.0**retries, 8) * random.uniform(0.75, 1)
+
+
+def _slot(provider: Provider) -> anyio.Semaphore:
+    """Taken before a call is journaled, so that one which only waits its turn is never billed as cut off."""
+    slots = _slots.get(None)
+    if slots is None:
+        _slots.set(slots := WeakKeyDictionary())
+    if provider not in slots:
+        slots[provider] = anyio.Semaphore(provider.max_concurrency or 1)
+    return slots[provider]

@@ -1,0 +1,71 @@
+"""Which model a Brick talks to."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from bricks.provider import Provider
+from runtime.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Model:
+    """One of a provider's models."""
+
+    provider: Provider
+    id: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.provider, Provider):
+            raise ConfigError(f"A model's provider must be a `bricks.providers.Provider`, not {self.provider!r}.")
+        if not isinstance(self.id, str) or not self.id or not self.id.isprintable():
+            raise ConfigError(f"{self.id!r} cannot be a model's id. Give the name that the provider knows it by.")
+
+    def __str__(self) -> str:
+        return f"{self.provider.name}:{self.id}"
+
+
+ModelSpec = str | Model | Provider | Sequence[str | Model | Provider]
+
+Swap = Callable[[str, Callable[[], list[Model]]], list[Model]]
+model_swap: ContextVar[Swap | None] = ContextVar("bricks_model_swap", default=None)
+"""Set by `bricks.testing`. Given a brick path and a way to get its declared models, it returns those to use."""
+
+
+def models_at(path: str, spec: ModelSpec | None) -> list[Model]:
+    """The models to try in order, for the Brick at `path` that declares `spec`."""
+    swap = model_swap.get()
+    return swap(path, lambda: _declared(path, spec)) if swap else _declared(path, spec)
+
+
+def to_models(spec: ModelSpec) -> list[Model]:
+    if isinstance(spec, Model):
+        return [spec]
+    if isinstance(spec, Provider):
+        if spec.default_model is None:
+            raise ConfigError(f"{type(spec).__name__} has many models. Choose one, as in Model(provider, 'id').")
+        return [Model(spec, spec.default_model)]
+    if isinstance(spec, str):
+        prefix, _, name = spec.partition(":")
+        if not prefix or not name:
+            raise ConfigError(f"The model {spec!r} must be written 'provider:model', such as 'openai:gpt-6-luna'.")
+        from bricks.providers.prefixes import provider_for
+
+        return [Model(provider_for(prefix), name)]
+    if isinstance(spec, (list, tuple)) and spec:
+        return [model for each in spec for model in to_models(each)]
+    raise ConfigError(f"{spec!r} is no model. Give 'provider:model', Model(provider, 'id') or a list of those.")
+
+
+def _declared(path: str, spec: ModelSpec | None) -> list[Model]:
+    if spec is None:
+        spec = os.environ.get("BRICKS_MODEL")
+        if not spec:
+            raise ConfigError(f"{path} has no model. Give it model='provider:model', or set --model or BRICKS_MODEL.")
+    models = to_models(spec)
+    for model in models:
+        model.provider.check()
+    return models

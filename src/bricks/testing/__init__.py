@@ -1,0 +1,5 @@
+"""Testing teams without a network."""
+
+from bricks.testing.scripted import ScriptedProvider, call
+
+__all__ = ["ScriptedProvider", "call"]

@@ -1,0 +1,91 @@
+"""A model that says what a test tells it to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import anyio.lowlevel
+
+from bricks.provider import ModelReply, ModelRequest, Provider
+from runtime.errors import ConfigError
+from runtime.jsontext import as_text
+from runtime.messages import ToolCall
+from runtime.prices import Price
+from runtime.signatures import resolved
+from runtime.usage import Usage
+from runtime.values import ANY
+
+_FREE = {"input": 0, "output": 0}
+
+
+def call(tool_name: str, /, **arguments: Any) -> ToolCall:
+    """A scripted reply that calls a tool."""
+    return ToolCall(name=tool_name, input=ANY.capture(arguments, f"The arguments of call({tool_name!r})").stored)
+
+
+class ScriptedProvider(Provider):
+    """Answers from a list of replies, in order, or from a sync or async function of the request.
+
+    A reply is text, a `call(...)`, a list of calls, an exception to raise, a whole `ModelReply`, or any other value,
+    which is sent as JSON. Each reports `usage`, as (input, output) tokens, and is free unless a price table says
+    otherwise. If the output is more than the request's `max_output_tokens`, the reply is cut off.
+    """
+
+    default_model = "script"
+
+    def __init__(
+        self,
+        script: Iterable[Any] | Callable[[ModelRequest], Any],
+        *,
+        usage: tuple[int, int] | Usage | None = (10, 5),
+        name: str = "scripted",
+    ) -> None:
+        if isinstance(script, str) or not (callable(script) or isinstance(script, Iterable)):
+            raise ConfigError("A script is a list of replies or a function, as in ScriptedProvider(['Hello']).")
+        self.name = name
+        self.default_price = Price.model_validate(_FREE)
+        self.requests: list[ModelRequest] = []
+        """The requests that a list has answered. A function sees its own."""
+        self._script = script if callable(script) else list(script)
+        self._usage = Usage(input_tokens=usage[0], output_tokens=usage[1]) if isinstance(usage, tuple) else usage
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        scripted = (
+            await resolved(self._script(request)) if callable(self._script) else self._next(self._script, request)
+        )
+        reply = self._as_reply(scripted)
+        cap = request.settings.get("max_output_tokens")
+        if cap is not None and reply.usage is not None and reply.usage.output_tokens > cap:
+            text = reply.text[: len(reply.text) * cap // reply.usage.output_tokens]
+            usage = reply.usage.model_copy(update={"output_tokens": cap})
+            reply = ModelReply(text=text, usage=usage, finish_reason="length")
+        if request.on_text is not None:
+            for word in re.findall(r"\S+\s*|\s+", reply.text):
+                request.on_text(word)
+                await anyio.lowlevel.checkpoint()
+        return reply
+
+    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+        return self._usage.input_tokens if self._usage else super().input_bound(request, counted, tokens)
+
+    def _next(self, replies: list[Any], request: ModelRequest) -> Any:
+        if len(self.requests) == len(replies):
+            raise ConfigError(
+                f"The script of {request.path} is exhausted: all its {len(replies)} replies are used. Add another."
+            )
+        self.requests.append(request)
+        return replies[len(self.requests) - 1]
+
+    def _as_reply(self, scripted: Any) -> ModelReply:
+        if isinstance(scripted, str):
+            return ModelReply(text=scripted, usage=self._usage)
+        calls = scripted if isinstance(scripted, (list, tuple)) else [scripted]
+        if calls and all(type(each) is ToolCall for each in calls):
+            return ModelReply(tool_calls=tuple(calls), usage=self._usage)
+        if isinstance(scripted, ModelReply):
+            return scripted
+        if isinstance(scripted, BaseException) or (isinstance(scripted, type) and issubclass(scripted, BaseException)):
+            raise scripted
+        return ModelReply(text=as_text(ANY.capture(scripted, "A scripted reply").stored), usage=self._usage)

@@ -1,0 +1,222 @@
+"""One tool call, from the model's request to its one result."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from time import perf_counter
+from typing import Any, TypeVar
+
+import anyio
+
+from bricks.tools import BadArguments, Tool, Toolbox
+from runtime.approvals import RequestKind, Trust
+from runtime.courier import logger
+from runtime.deciding import await_decision
+from runtime.errors import ConfigError, describe, root_cause
+from runtime.events import (
+    ApprovalEvent,
+    ApprovalRequested,
+    ApprovalResolved,
+    ToolCalled,
+    ToolError,
+    ToolErrorReason,
+    ToolEvent,
+    ToolResult,
+    ToolStart,
+)
+from runtime.messages import ToolCall
+from runtime.scope import Scope
+from runtime.threads import wait_for_thread
+from runtime.values import ANY
+
+E = TypeVar("E", bound=ToolEvent)
+
+MAX_INVALID_EDITS = 3
+"""After this many from an approval handler, the run pauses rather than ask it again."""
+THREAD_GRACE_SECONDS = 10
+"""How long a retry waits for the thread of an attempt that timed out, which cannot be interrupted."""
+
+
+class _Failed(Exception):
+    """The call ends with an error for the model."""
+
+    def __init__(self, reason: ToolErrorReason, text: str) -> None:
+        self.reason = reason
+        self.text = text
+
+
+class ToolCallRun:
+    """Takes a call on from wherever its events so far leave it. `trust` is the Brick's when its model made the call."""
+
+    def __init__(self, scope: Scope, toolbox: Toolbox, call: ToolCall, trust: Trust) -> None:
+        self._scope = scope
+        self._invocation = scope.invocation
+        self._toolbox = toolbox
+        self._call = call
+        self._history = scope.invocation.past.take_tool_events(call.id)
+        self._trust = trust
+        self._started_at: float | None = None
+
+    async def run(self, refusal: str | None = None) -> ToolResult | ToolError:
+        """Journal the call's result and return it. With a `refusal`, that is the result."""
+        try:
+            if refusal is not None:
+                raise _Failed("invalid", refusal)
+            output = await self._obtain(self._find_tool())
+        except _Failed as failure:
+            if not self._history:
+                self._emit(ToolCalled, input=self._call.input)
+            return self._emit(ToolError, error=failure.text, reason=failure.reason, duration_ms=self._duration())
+        value = ANY.capture(output, f"The result of the tool {self._call.name!r}")
+        if value.untrusted:
+            self._invocation.distrust()
+        return self._emit(ToolResult, output=value.stored, duration_ms=self._duration())
+
+    async def _obtain(self, tool: Tool) -> Any:
+        input = self._cleared_input() if self._history else self._call.input
+        arguments = self._validate(tool, input)
+        if not self._history:
+            gated = await tool.needs_approval(arguments, self._scope)
+            self._emit(ToolCalled, input=input, gated=gated)
+            if not gated:
+                return await self._attempts(tool, input, arguments)
+        if question := await self._question(tool, input, arguments):
+            answer = await self._answer(tool, question)
+            if answer.decision == "completed":
+                self._note_trust(tool)
+                return answer.output
+            input = _input_of(answer)
+            arguments = self._validate(tool, input)
+        self._emit(ToolStart)
+        return await self._attempts(tool, input, arguments)
+
+    def _find_tool(self) -> Tool:
+        call = self._call
+        tool = self._toolbox.by_name.get(call.name)
+        if tool is None:
+            known = ", ".join(self._toolbox.by_name) or "none"
+            raise _Failed("invalid", f"There is no tool {call.name!r:.100}. The tools are: {known}.")
+        if call.malformed is not None:
+            raise _Failed("invalid", f"The arguments were cut off or are not a JSON object: {call.malformed!r:.200}")
+        return tool
+
+    def _validate(self, tool: Tool, input: dict[str, Any]) -> dict[str, Any]:
+        try:
+            return tool.validate(input)
+        except BadArguments as problem:
+            raise _Failed("invalid", f"The arguments do not fit {tool.name}: {problem}.") from None
+
+    # Approvals
+
+    def _cleared_input(self) -> dict[str, Any]:
+        """The arguments that the tool last started with, or else the model's."""
+        for before, event in reversed(list(pairwise(self._history))):
+            if type(event) is ToolStart and type(before) is ApprovalResolved:
+                return _input_of(before)
+        return self._call.input
+
+    async def _question(self, tool: Tool, input: dict[str, Any], arguments: dict[str, Any]) -> ApprovalEvent | None:
+        """What has to be decided before the tool may start, which may have been asked or even answered already."""
+        last = self._history[-1]
+        if isinstance(last, ApprovalEvent):
+            return last
+        if type(last) is ToolCalled and last.gated:
+            return self._ask("approval", input)
+        if not tool.idempotent:
+            return self._ask("in_doubt", input)
+        was_approved = any(type(event) is ApprovalResolved for event in self._history)
+        if not was_approved and await tool.needs_approval(arguments, self._scope):
+            return self._ask("approval", input)
+        return None
+
+    async def _answer(self, tool: Tool, question: ApprovalEvent) -> ApprovalResolved:
+        invalid_edits = 0
+        while True:
+            if isinstance(question, ApprovalRequested):
+                question = await await_decision(self._invocation, question, ask=invalid_edits < MAX_INVALID_EDITS)
+            assert isinstance(question, ApprovalResolved)
+            if question.decision == "denied":
+                raise _refused(question)
+            try:
+                tool.validate(_input_of(question))
+            except BadArguments as problem:
+                invalid_edits += 1
+                question = self._ask(question.kind, question.input, f"The edited arguments do not fit: {problem}.")
+            else:
+                return question
+
+    def _ask(self, kind: RequestKind, input: dict[str, Any], note: str | None = None) -> ApprovalRequested:
+        approval_id = f"a{len(self._invocation.run.journal.events) + 1}"
+        return self._emit(
+            ApprovalRequested, approval_id=approval_id, kind=kind, input=input, trust=self._trust, note=note
+        )
+
+    # Running
+
+    async def _attempts(self, tool: Tool, input: dict[str, Any], arguments: dict[str, Any]) -> Any:
+        await self._invocation.flush()
+        self._started_at = perf_counter()
+        retries = 0
+        while True:
+            scope = Scope(self._invocation, self._call.id)
+            try:
+                return await self._attempt(tool, arguments, scope)
+            except _Failed as failure:
+                if retries == tool.retries or not await _may_retry(tool, failure, scope):
+                    raise
+            finally:
+                self._note_trust(tool)
+            await anyio.sleep(min(0.05 * 2**retries, 5))
+            retries += 1
+            arguments = self._validate(tool, input)  # the last attempt may have changed its own
+
+    async def _attempt(self, tool: Tool, arguments: dict[str, Any], scope: Scope) -> Any:
+        try:
+            if tool.timeout is None:  # a cancel scope would cost a tenth of a step
+                async with scope:
+                    return await tool.invoke(arguments, scope)
+            with anyio.move_on_after(tool.timeout):
+                async with scope:
+                    return await tool.invoke(arguments, scope)
+        except Exception as raised:
+            error = root_cause(raised)
+            if isinstance(error, ConfigError):
+                raise
+            logger.info("The tool %s of %s raised.", tool.name, self._invocation.path, exc_info=raised)
+            raise _Failed("exception", describe(error)) from None
+        raise _Failed(
+            "timeout", f"The tool timed out after {tool.timeout:g} seconds. It may still have had its effect."
+        )
+
+    def _note_trust(self, tool: Tool) -> None:
+        if tool.result_trust == "untrusted":
+            self._invocation.distrust()
+
+    def _duration(self) -> float:
+        return 0 if self._started_at is None else round((perf_counter() - self._started_at) * 1000, 3)
+
+    def _emit(self, event_type: type[E], /, **fields: Any) -> E:
+        event = self._invocation.emit(event_type, tool_call_id=self._call.id, tool_name=self._call.name, **fields)
+        self._history.append(event)
+        return event
+
+
+async def _may_retry(tool: Tool, failure: _Failed, scope: Scope) -> bool:
+    if failure.reason != "timeout":
+        return True
+    if tool.idempotent:
+        with anyio.move_on_after(THREAD_GRACE_SECONDS):
+            await wait_for_thread(scope.idempotency_key)
+            return True
+    return False
+
+
+def _input_of(answer: ApprovalResolved) -> dict[str, Any]:
+    return answer.input if answer.arguments is None else answer.arguments
+
+
+def _refused(answer: ApprovalResolved) -> _Failed:
+    reason = f" The reason given: {answer.reason}" if answer.reason else ""
+    if answer.kind == "in_doubt":
+        return _Failed("exception", f"The tool was cut off, and failed.{reason}")
+    return _Failed("denied", f"This call was denied, and the tool did not run.{reason}")
