@@ -1,0 +1,8 @@
+"""Teams: Bricks composed into graphs."""
+
+from structures.dynamic import for_each, handoff
+from structures.nodes import Failure
+from structures.patterns import parallel, router, sequence, supervisor
+from structures.structure import Structure
+
+__all__ = ["Failure", "Structure", "for_each", "handoff", "parallel", "router", "sequence", "supervisor"]

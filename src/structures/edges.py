@@ -1,0 +1,46 @@
+"""Decides which of a node's edges fire. A decision is journaled, and never made again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runtime.errors import LimitReached, root_cause
+from runtime.events import StructureDecided
+from runtime.scope import Scope
+from runtime.values import Value
+from structures.graph import Edge, Node
+
+
+async def decide(scope: Scope, node: Node, value: Value, repeats: Mapping[Edge, int]) -> list[Edge]:
+    structure, name = scope.invocation, node.runnable.name
+    decision = structure.past.take_decision(name)
+    if decision is None:
+        fired = await _choose(scope, node, value, repeats)
+        decision = structure.emit(StructureDecided, source=name, targets=[edge.target for edge in fired])
+    return [edge for edge in node.outgoing if edge.target in decision.targets]
+
+
+async def _choose(scope: Scope, node: Node, value: Value, repeats: Mapping[Edge, int]) -> list[Edge]:
+    def is_spent(edge: Edge) -> bool:
+        return edge.max_repeats is not None and repeats[edge] >= edge.max_repeats
+
+    wanted = [edge for edge in node.outgoing if not edge.otherwise and await _holds(edge, value, scope)]
+    if not any(edge.when and not is_spent(edge) for edge in wanted):
+        wanted += [edge for edge in node.outgoing if edge.otherwise]
+    fired = [edge for edge in wanted if not is_spent(edge)]
+    if wanted and not fired and not all(edge.is_loop for edge in node.outgoing):
+        raise LimitReached(
+            f"The edge {wanted[0]} of {scope.invocation.path} has used its {wanted[0].max_repeats} repeats, and no "
+            "other edge leads on. Raise max_repeats and resume, or add an edge with otherwise=True."
+        )
+    return fired
+
+
+async def _holds(edge: Edge, value: Value, scope: Scope) -> bool:
+    if edge.when is None:
+        return True
+    try:
+        return bool(await edge.when.call(value, scope))
+    except Exception as error:
+        root_cause(error).add_note(f"in `when` of the edge {edge}")
+        raise

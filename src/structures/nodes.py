@@ -1,0 +1,67 @@
+"""Running one node of a Structure, which the scheduler and the patterns share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from runtime.errors import ConfigError
+from runtime.function import FunctionNode
+from runtime.invocation import Invocation
+from runtime.records import Record
+from runtime.runnable import Runnable
+from runtime.values import Value, copied
+
+NodeLike = Runnable[Any] | Callable[..., Any]
+OnError = Literal["raise", "collect"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for the output of a node that failed, under `on_error="collect"`."""
+
+    input: Any
+    error: str
+    """The exception as text, which is the same after a resume."""
+
+
+def as_runnable(node: NodeLike) -> Runnable[Any]:
+    if isinstance(node, Runnable):
+        return node
+    if not callable(node):
+        raise ConfigError(f"{node!r:.100} cannot be a node. Use a Brick, a Structure or a function.")
+    return FunctionNode(node)
+
+
+def collects(on_error: OnError) -> bool:
+    if on_error not in ("raise", "collect"):
+        raise ConfigError(f"on_error must be 'raise' or 'collect', not {on_error!r}.")
+    return on_error == "collect"
+
+
+async def run_node(
+    structure: Invocation,
+    runnable: Runnable[Any],
+    input: Value,
+    key: str,
+    *,
+    previous: Record | None = None,
+    collect: bool = False,
+) -> tuple[Value, Record]:
+    """Run a node, or read its value from the journal. A failure that was collected stays collected after a resume."""
+    child = structure.child(runnable, input, key=key, previous=previous)
+    structure.steps += 1
+    if not (collect and child.record.own_failure):
+        try:
+            value = await child.execute()
+        except Exception:
+            if not collect:
+                raise
+            await structure.flush()
+        else:
+            return value, child.record
+    failure = child.record.own_failure
+    assert failure is not None and failure.error is not None
+    stored = {"input": input.stored, "error": failure.error}
+    return Value(Failure(copied(input.live), failure.error), stored, failure.trust == "untrusted"), child.record
