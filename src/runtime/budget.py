@@ -11,10 +11,10 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from runtime.errors import ConfigError, list_problems
 from runtime.messages import Frozen
-from runtime.money import EXACT, ZERO, Money, plain
+from runtime.money import EXACT, ZERO, Money, at_most, plain
 from runtime.prices import Amount, Price
 
-_Count = Annotated[int, Field(ge=0, strict=True)]
+_Count = Annotated[int, Field(ge=0, le=10**18, strict=True)]
 
 
 class Budget(Frozen):
@@ -26,7 +26,7 @@ class Budget(Frozen):
 
     model_config = ConfigDict(extra="forbid")
 
-    cost: Money | None = None
+    cost: Annotated[Money, at_most(10**12)] | None = None
     tokens: _Count | None = None
     calls: _Count | None = None
     seconds: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] | None = None
@@ -54,7 +54,8 @@ class Budget(Frozen):
 
     def __str__(self) -> str:
         limits = [] if self.cost is None else [f"${plain(self.cost)}"]
-        limits += [f"{n:,} {unit}" for unit in ("tokens", "calls", "seconds") if (n := getattr(self, unit)) is not None]
+        counts = {"token": self.tokens, "call": self.calls, "second": self.seconds}
+        limits += [counted(number, unit) for unit, number in counts.items() if number is not None]
         return ", ".join(limits) + (f" for the key {self.key!r}" if self.key else "")
 
 
@@ -74,7 +75,12 @@ class Spend(Frozen):
         return Spend(cost=cost, tokens=self.tokens - other.tokens, calls=self.calls - other.calls)
 
     def __str__(self) -> str:
-        return f"${plain(self.cost)}, {self.tokens:,} tokens and {self.calls:,} calls"
+        return f"${plain(self.cost)}, {counted(self.tokens, 'token')} and {counted(self.calls, 'call')}"
+
+
+def counted(number: float, noun: str) -> str:
+    """As `1 call` or `1,200 calls`."""
+    return f"{number:,}".removesuffix(".0") + f" {noun}{'' if number == 1 else 's'}"
 
 
 class Need(NamedTuple):
@@ -83,6 +89,8 @@ class Need(NamedTuple):
     input_tokens: int
     output_tokens: int
     price: Price | None
+    least_output_tokens: int = 1
+    """The lowest output cap that the provider accepts."""
 
     def spend(self, output_tokens: int) -> Spend:
         """At the dearest input rate, since nobody knows beforehand what will be written to a cache."""
@@ -135,4 +143,4 @@ def _room(budget: Budget, used: Spend, need: Need) -> int:
             return 0
         if need.price and need.price.output:
             room = min(room, int(EXACT.divide(EXACT.scaleb(left, 6), need.price.output)))
-    return max(room, 0)
+    return room if room >= min(need.least_output_tokens, need.output_tokens) else 0

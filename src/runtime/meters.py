@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from runtime.branches import Halt
 from runtime.budget import Account, Budget, Grant, Need, Spend, grant
 from runtime.errors import ConfigError, LimitReached, StoreError
 from runtime.events import (
+    ApprovalRequested,
     ApprovalResolved,
     ModelEnd,
     ModelError,
@@ -41,9 +42,10 @@ class Meter:
         self.budget = budget
         self.owner = owner
         self.account = Account(_spent_in(events), Spend())
-        # The outermost meter's two serve all calls below it, which take their turns in order.
         self.turnstile = anyio.Lock(fast_acquire=True)
-        self.changed = anyio.Event()
+        """Calls ask for room one at a time, so that small ones cannot starve a large one."""
+        self.changed: anyio.Event | None = None
+        """What the call in the turnstile waits on."""
         self._seconds_left = (budget.seconds or math.inf) - _active_seconds(events, owner.call_id)
         self._timer = anyio.CancelScope()
         self._waiting_for_people = 0
@@ -86,7 +88,7 @@ class Reservation:
         self._invocation = invocation
         self._need = need
         self._own = [meter for meter in invocation.meters if meter.budget.key is None]
-        self._keyed = [meter.budget for meter in invocation.meters if meter.budget.key is not None]
+        self._keyed = [meter for meter in invocation.meters if meter.budget.key is not None]
         self._hold: str | None = None
         self.held = Spend()
         self.output_tokens = need.output_tokens
@@ -94,19 +96,14 @@ class Reservation:
 
     async def take(self) -> None:
         """Wait for room, lower the output cap to fit, or raise the halt that stops the budget's owner."""
-        outermost = self._invocation.meters[0]
         await self._invocation.flush()
-        async with outermost.turnstile:
-            while (granted := grant(((each.budget, each.account) for each in self._own), self._need)) is None:
-                outermost.changed = anyio.Event()
-                await outermost.changed.wait()
-            self._accept(granted)
-            if self._keyed:
-                try:
-                    self._accept(await self._ask_store())
-                except BaseException:
-                    self.settle(None)
-                    raise
+        await self._take_own()
+        if self._keyed:
+            try:
+                self._accept(await self._ask_store())
+            except BaseException:
+                self.settle(None)
+                raise
 
     def settle(self, end: ModelEnd | None) -> None:
         """Count what the call took, given how it ended; `None` if it was never sent."""
@@ -114,18 +111,35 @@ class Reservation:
         self._set_held(Spend())
         for meter in self._own:
             meter.account.spent += spent
+            if meter.changed is not None:
+                meter.changed.set()
         if self._hold is not None:
-            self._invocation.run.journal.settle(self._hold, spent)
-        self._invocation.meters[0].changed.set()
+            run = self._invocation.run
+            run.journal.settle(self._hold, spent)
+            run.flush_soon()  # other processes may be waiting for this room
+
+    async def _take_own(self) -> None:
+        """From the innermost budget outwards, so that a call which waits for its own holds up no other branch."""
+        granted: Grant | None = Grant(self._need.output_tokens)
+        async with AsyncExitStack() as turnstiles:
+            for index, meter in reversed(list(enumerate(self._own))):
+                await turnstiles.enter_async_context(meter.turnstile)
+                while (granted := grant(((m.budget, m.account) for m in self._own[index:]), self._need)) is None:
+                    meter.changed = anyio.Event()
+                    await meter.changed.wait()
+            assert granted is not None
+            self._accept(granted)
 
     async def _ask_store(self) -> Grant:
-        self._hold, delay = os.urandom(8).hex(), 0.005
         need, journal = self._need._replace(output_tokens=self.output_tokens), self._invocation.run.journal
-        try:
-            while (granted := await journal.reserve(self._hold, self._keyed, need)) is None:
-                await anyio.sleep(delay := min(delay * 2, _LONGEST_POLL_SECONDS))
-        except StoreError as error:
-            raise Halt("failed", error) from None
+        budgets, delay = [meter.budget for meter in self._keyed], 0.005
+        async with self._keyed[-1].turnstile:
+            self._hold = os.urandom(8).hex()
+            try:
+                while (granted := await journal.reserve(self._hold, budgets, need)) is None:
+                    await anyio.sleep(delay := min(delay * 2, _LONGEST_POLL_SECONDS))
+            except StoreError as error:
+                raise Halt("failed", error) from None
         return granted
 
     def _accept(self, granted: Grant) -> None:
@@ -161,14 +175,29 @@ def _spent_in(events: Sequence[RunEvent]) -> Spend:
 
 def _active_seconds(events: Sequence[RunEvent], call_id: str) -> float:
     """How long the invocation has run, without the time between its attempts or spent on decisions."""
-    total, running = 0.0, False
+    total = 0.0
+    running: set[str] = set()
+    undecided: dict[str, str] = {}
     for before, event in pairwise(events):
-        if before.call_id == call_id and isinstance(before, (RunStart, RunResume, RunFinish)):
-            running = not isinstance(before, RunFinish)
-        # The wait before a resume, a decision or the note on a call cut off by a crash was no running time.
-        follows_wait = type(event) in (RunResume, ApprovalResolved) or (
-            type(event) is ModelError and not event.duration_ms
-        )
-        if running and not follows_wait:
-            total += (event.at - before.at).total_seconds()
+        if isinstance(before, (RunStart, RunResume)):
+            if before.call_id == call_id:
+                running.clear()  # a crash leaves invocations unfinished
+            running.add(before.call_id)
+        elif isinstance(before, RunFinish):
+            running.discard(before.call_id)
+        elif isinstance(before, ApprovalRequested):
+            undecided[before.approval_id] = before.call_id
+        elif isinstance(before, ApprovalResolved):
+            undecided.pop(before.approval_id, None)
+        if call_id in running and running.isdisjoint(undecided.values()) and not _may_follow_a_crash(event, call_id):
+            total += max((event.at - before.at).total_seconds(), 0)
     return total
+
+
+def _may_follow_a_crash(event: RunEvent, call_id: str) -> bool:
+    """Whether the run's next owner may have written it, however much later."""
+    if isinstance(event, RunFinish):
+        return event.parent_id is None and event.halted and event.status in ("cancelled", "failed")
+    if isinstance(event, ModelError):
+        return not event.duration_ms
+    return isinstance(event, ApprovalResolved) or (isinstance(event, RunResume) and event.call_id == call_id)
