@@ -10,12 +10,21 @@ from bricks.errors import (
     ServerError,
 )
 from bricks.provider import ModelReply, ModelRequest, Provider, Schema
+from bricks.providers.anthropic import Anthropic
+from bricks.providers.openai_chat import OpenAIChat
+from bricks.providers.openai_responses import OpenAIResponses
+from runtime.messages import Message, ToolCall
+from runtime.usage import Usage
 
 __all__ = [
+    "Anthropic",
     "AuthError",
     "ContextOverflowError",
+    "Message",
     "ModelReply",
     "ModelRequest",
+    "OpenAIChat",
+    "OpenAIResponses",
     "Provider",
     "ProviderError",
     "QuotaError",
@@ -23,4 +32,6 @@ __all__ = [
     "RefusalError",
     "Schema",
     "ServerError",
+    "ToolCall",
+    "Usage",
 ]

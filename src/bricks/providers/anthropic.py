@@ -1,0 +1,192 @@
+"""Requests to Anthropic's Messages API."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from bricks.errors import ProviderError
+from bricks.provider import ModelReply, ModelRequest
+from bricks.providers.anthropic_reader import AnthropicReader, summed
+from bricks.providers.history import AnsweredCall, paired
+from bricks.providers.http import HTTPProvider
+from bricks.providers.strict_schemas import ANTHROPIC, asking_for, strict_schema
+from bricks.providers.wire import Json, encode
+from runtime.files import File
+from runtime.messages import Message
+
+DEFAULT_MAX_TOKENS = 16_384
+"""The API requires a cap."""
+MAX_CONTINUATIONS = 10
+_API_VERSION = "2023-06-01"
+"""Its successor refuses `temperature` on every model, and compatible servers do not know it."""
+_VALID_ID = re.compile(r"[A-Za-z0-9_-]+")
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class Anthropic(HTTPProvider):
+    """Anthropic's Messages API. Its base URL needs no `/v1`."""
+
+    name = "anthropic"
+    _api = "anthropic"
+    _path = "/v1/messages"
+    _tokens_of_the_tool_prompt = 1024
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        body = self._body(request)
+        legs = await self._legs(request, self._with_extra(body, request))
+        replies = [reply for reply, _ in legs]
+        blocks = [block for _, reader in legs for block in reader.blocks()]
+        state = None
+        if any(block["type"] not in ("text", "tool_use") for block in blocks):
+            state = {"api": self._api, "blocks": blocks, "prefix": _Prefix(body).digest()}
+        whole = {
+            "text": "".join(reply.text for reply in replies),
+            "tool_calls": tuple(call for reply in replies for call in reply.tool_calls),
+            "usage": summed([reply.usage for reply in replies]),
+            "cost": replies[0].cost if len(replies) == 1 else None,
+        }
+        return replies[-1].model_copy(update={**whole, "state": state})
+
+    async def _legs(self, request: ModelRequest, body: Json) -> list[tuple[ModelReply, AnthropicReader]]:
+        """A turn that uses the server's own tools may pause, and goes on when it is sent back. One cap covers all."""
+        legs: list[tuple[ModelReply, AnthropicReader]] = []
+        while True:
+            reader = self._reader(body)
+            try:
+                reply = await self._post(request, body, reader)
+            except ProviderError as error:
+                if legs:
+                    last = [error.usage] if error.billed else []
+                    error.billed, error.usage = True, summed([*(each.usage for each, _ in legs), *last])
+                raise
+            legs.append((reply, reader))
+            left = body["max_tokens"] - (reply.usage.output_tokens if reply.usage else 0)
+            if not reader.paused or reply.tool_calls or left <= 0 or len(legs) > MAX_CONTINUATIONS:
+                return legs
+            so_far = {"role": "assistant", "content": reader.blocks()}
+            body = {**body, "messages": [*body["messages"], so_far], "max_tokens": left}
+
+    def _reader(self, body: Json) -> AnthropicReader:
+        return AnthropicReader()
+
+    def _url(self) -> str:
+        return f"{self._endpoint.base_url.removesuffix('/v1')}{self._path}"
+
+    def _headers(self) -> dict[str, str]:
+        key = self._endpoint.key
+        return {"anthropic-version": _API_VERSION, **({"x-api-key": key} if key else {})}
+
+    def _body(self, request: ModelRequest) -> Json:
+        body: Json = {"model": request.model, **_settings(request)}
+        in_history = (message.text for message in request.messages if message.role == "system")
+        system = "\n\n".join(filter(None, [request.instructions, *in_history]))
+        if request.output and (schema := strict_schema(request.output, ANTHROPIC)):
+            body.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema}
+        elif request.output:
+            system = asking_for(request.output, system)
+        if system.strip():
+            body["system"] = system
+        if request.tools:
+            body["tools"] = [
+                {"name": each.name, "description": each.description, "input_schema": each.json_schema}
+                for each in request.tools
+            ]
+        if request.on_text:
+            body["stream"] = True
+        self._add_messages(body, request)
+        return body
+
+    def _add_messages(self, body: Json, request: ModelRequest) -> None:
+        sent = body["messages"] = []
+        prefix = _Prefix(body)
+        for message, calls in paired(request.messages, _VALID_ID):
+            if message.role == "user":
+                _add_user(sent, _blocks(message.text, message.files) or [{"type": "text", "text": "(empty)"}])
+            elif message.role == "assistant":
+                state = self._state(message, request)
+                kept = state.get("blocks")
+                if kept and state["prefix"] != prefix.digest():
+                    kept = [block for block in kept if block["type"] not in _THINKING]
+                if blocks := _reply_blocks(message, calls, kept):
+                    sent.append({"role": "assistant", "content": blocks})
+                if calls:
+                    _add_user(sent, [_result(each) for each in calls])
+
+
+class _Prefix:
+    """A running hash of a request so far.
+
+    The API refuses thinking once anything before it has changed, as after a handoff or a trim. A reply's state notes
+    what it followed, so that stale thinking can be left out.
+    """
+
+    def __init__(self, body: Json) -> None:
+        self._body = body
+        self._hash = hashlib.sha256()
+        self._hashed: int | None = None
+
+    def digest(self) -> str:
+        if self._hashed is None:
+            self._hash.update(encode([self._body.get("system"), self._body.get("tools")]))
+        for message in self._body["messages"][self._hashed :]:
+            self._hash.update(encode(message))
+        self._hashed = len(self._body["messages"])
+        return self._hash.hexdigest()[:32]
+
+
+def _settings(request: ModelRequest) -> Json:
+    settings = request.settings
+    fields: Json = {"max_tokens": settings.get("max_output_tokens", DEFAULT_MAX_TOKENS)}
+    if "temperature" in settings:
+        fields["temperature"] = settings["temperature"]
+    if "reasoning_effort" in settings:
+        fields |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": settings["reasoning_effort"]}}
+    if settings.get("cache"):
+        fields["cache_control"] = {"type": "ephemeral"}
+    if settings.get("parallel_tool_calls") is False and request.tools:
+        fields["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
+    return fields
+
+
+def _add_user(sent: list[Json], blocks: list[Json]) -> None:
+    if sent and sent[-1]["role"] == "user":
+        sent[-1]["content"] += blocks
+    else:
+        sent.append({"role": "user", "content": blocks})
+
+
+def _reply_blocks(message: Message, calls: list[AnsweredCall], kept: list[Json] | None) -> list[Json]:
+    """A reply as the model wrote it. The blocks that were kept leave a gap for each call."""
+    uses = [{"type": "tool_use", "id": each.id, "name": each.name, "input": each.call.input} for each in calls]
+    if kept is None:
+        return _blocks(message.text, ()) + uses
+    blocks = []
+    for block in kept:
+        if block["type"] != "tool_use":
+            blocks.append(block)
+        elif uses:
+            blocks.append(block | uses.pop(0))
+    return blocks + uses if any(block["type"] not in _THINKING for block in blocks + uses) else []
+
+
+def _result(call: AnsweredCall) -> Json:
+    result = call.result
+    block: Json = {"type": "tool_result", "tool_use_id": call.id}
+    if result.files:
+        block["content"] = _blocks(result.text, result.files)
+    else:
+        block["content"] = result.text if result.text.strip() else "(empty)"
+    if result.is_error:
+        block["is_error"] = True
+    return block
+
+
+def _blocks(text: str, files: Sequence[File]) -> list[Json]:
+    """The API refuses a block of nothing but white space."""
+    blocks: list[Json] = [{"type": "text", "text": text}] if text.strip() else []
+    for file in files:
+        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        blocks.append({"type": "image" if file.is_image else "document", "source": source})
+    return blocks

@@ -1,0 +1,164 @@
+"""What the providers that speak HTTP have in common."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from bricks.errors import AuthError, ProviderError
+from bricks.provider import ModelReply, ModelRequest, Provider
+from bricks.providers.endpoint import Endpoint
+from bricks.providers.reader import Reader
+from bricks.providers.wire import Json, encode, merged
+from runtime.errors import ConfigError
+from runtime.messages import Message
+
+if TYPE_CHECKING:
+    import httpx2
+
+_MAX_MESSAGE_CHARS = 1000
+_TOKENS_OF_A_CHAT_TEMPLATE = 256
+_OUTPUT_CAPS = frozenset({"max_tokens", "max_completion_tokens", "max_output_tokens"})
+_NOT_EXTRA = _OUTPUT_CAPS | {"model", "messages", "input", "stream", "n"}
+"""These would get round a budget, or have one model billed as another."""
+
+
+class HTTPProvider(Provider):
+    """A model API over HTTP. A subclass says how a request is written and how its reply is read."""
+
+    _api: ClassVar[str]
+    """Marks the state that this API's replies leave, which means nothing to another."""
+    _path: ClassVar[str]
+    _tokens_of_the_tool_prompt: ClassVar[int] = 256
+
+    def __init__(
+        self,
+        base_url: str | None = None,
+        *,
+        api_key: str | None = None,
+        name: str | None = None,
+        timeout: float = 600,
+        retries: int = 2,
+        max_concurrency: int | None = None,
+        http_client: httpx2.AsyncClient | None = None,
+        send_reasoning: bool = True,
+    ) -> None:
+        """`base_url` and `api_key` default to `<NAME>_BASE_URL` and `<NAME>_API_KEY` from the environment.
+
+        A `base_url` that is passed here gets the environment's key only if `name` is passed too.
+        `timeout` is the seconds allowed for a whole plain call, or between two events of a stream.
+        `http_client` is used in place of the shared pool, and is never closed.
+        `send_reasoning=False` is for a server that will not take its own reasoning back.
+        """
+        _check_options(name, timeout, retries, max_concurrency, http_client)
+        self.name = name or self.name
+        self.timeout = timeout
+        self.retries = retries
+        self.max_concurrency = max_concurrency
+        self._endpoint = Endpoint(self.name, base_url, api_key, named=name is not None)
+        self._client = http_client
+        self._send_reasoning = send_reasoning
+
+    def __repr__(self) -> str:
+        address = self._endpoint.base_url if self._endpoint.host else None
+        return f"{type(self).__name__}(name={self.name!r}, base_url={address!r})"
+
+    def check(self) -> None:
+        self._endpoint.check()
+
+    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+        bound = super().input_bound(request, counted, tokens)
+        if counted:
+            return bound
+        extra = request.settings.get("extra")
+        if self._endpoint.service not in ("openai", "anthropic"):
+            bound += _TOKENS_OF_A_CHAT_TEMPLATE
+        if request.tools or request.output:
+            bound += self._tokens_of_the_tool_prompt
+        if request.output:  # its strict form names each field once more
+            bound += len(encode(request.output.json_schema))
+        return bound + (len(_encoded(extra)) if extra else 0)
+
+    async def complete(self, request: ModelRequest) -> ModelReply:
+        body = self._with_extra(self._body(request), request)
+        return await self._post(request, body, self._reader(body))
+
+    @abstractmethod
+    def _body(self, request: ModelRequest) -> Json: ...
+
+    @abstractmethod
+    def _reader(self, body: Json) -> Reader: ...
+
+    def _url(self) -> str:
+        return f"{self._endpoint.base_url}{self._path}"
+
+    def _headers(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self._endpoint.key}"} if self._endpoint.key else {}
+
+    def _state(self, message: Message, request: ModelRequest) -> Json:
+        """What this very model left with the message, through this API."""
+        state = message.state
+        if state is None or not self._send_reasoning or state.model != f"{self.name}:{request.model}":
+            return {}
+        return state.data if isinstance(state.data, dict) and state.data.get("api") == self._api else {}
+
+    def _with_extra(self, body: Json, request: ModelRequest) -> Json:
+        extra = request.settings.get("extra")
+        if not extra:
+            return body
+        if taken := sorted(_NOT_EXTRA & extra.keys()):
+            remedy = "Use the setting `max_output_tokens`." if taken[0] in _OUTPUT_CAPS else "Leave it out."
+            raise ConfigError(f"The setting `extra` cannot hold {taken[0]!r}, on which the bill depends. {remedy}")
+        return merged(body, extra)
+
+    async def _post(self, request: ModelRequest, body: Json, reader: Reader) -> ModelReply:
+        from bricks.providers.exchange import Exchange
+        from bricks.providers.pool import shared_client
+
+        self.check()
+        endpoint = self._endpoint
+        login = {"authorization": f"Basic {endpoint.basic_auth}"} if endpoint.basic_auth else {}
+        headers = {"content-type": "application/json", **login, **self._headers()}
+        exchange = Exchange(reader, self.timeout, request.on_text, charged=endpoint.service == "openrouter")
+        client = self._client or await shared_client()
+        try:
+            return await exchange.run(client, self._url() + endpoint.query, headers, _encoded(body))
+        except ProviderError as error:
+            error.args = (self._explain(error, request),)
+            error.__context__ = None  # the HTTP library's error holds the request, and with it the key
+            raise
+
+    def _explain(self, error: ProviderError, request: ModelRequest) -> str:
+        """One printable line without secrets, however the server worded it."""
+        words = self._endpoint.redact(str(error))
+        if len(words) > _MAX_MESSAGE_CHARS:
+            words = f"{words[:_MAX_MESSAGE_CHARS]}..."
+        words = " ".join("".join(each if each.isprintable() else " " for each in words).split())
+        remedy = f" ({self._endpoint.how_to_give_a_key})" if isinstance(error, AuthError) else ""
+        return f"{self.name}:{request.model} at {self._endpoint.base_url} {words}{remedy}"
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return encode(body)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"The setting `extra` must hold plain JSON: {error}.") from None
+
+
+def _check_options(name: Any, timeout: Any, retries: Any, max_concurrency: Any, http_client: Any) -> None:
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w.-]{1,64}", name)):
+        raise ConfigError("A provider's name is up to 64 letters, digits, dots, dashes and underscores.")
+    if type(timeout) not in (int, float) or not 0 < timeout <= math.inf:
+        raise ConfigError(f"timeout must be a number of seconds above 0, not {timeout!r}.")
+    if type(retries) is not int or retries < 0:
+        raise ConfigError(f"retries must be a whole number from 0 up, not {retries!r}.")
+    if max_concurrency is not None and (type(max_concurrency) is not int or max_concurrency < 1):
+        raise ConfigError(f"max_concurrency must be a whole number from 1 up, or None, not {max_concurrency!r}.")
+    if http_client is not None:
+        import httpx2
+
+        if not isinstance(http_client, httpx2.AsyncClient):
+            kind = type(http_client)
+            raise ConfigError(f"http_client must be an httpx2.AsyncClient, not {kind.__module__}.{kind.__name__}.")
