@@ -103,7 +103,8 @@ def price_steps(model: str) -> PriceSteps:
     if info is None:
         return PriceSteps()
     periods = info.prices if isinstance(info.prices, list) else []
-    rates = [rate for each in ([p.prices for p in periods] or [info.prices]) for rate in vars(each).values()]
+    lists: list[object] = [*(period.prices for period in periods)] or [info.prices]
+    rates = [rate for each in lists for rate in vars(each).values()]
     starts = {tier.start for rate in rates for tier in getattr(rate, "tiers", ())}
     by_the_hour = any(hasattr(period.constraint, "start_time") for period in periods)
     return PriceSteps(tuple(sorted(starts)), 1800 if by_the_hour else 86400 if periods else None)

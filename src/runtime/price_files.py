@@ -23,7 +23,7 @@ FILE_VERSION = 1
 
 _RATES = tuple(Price.model_fields)
 _FIELDS = ("model", "provider", *_RATES)
-_REMARKS = ("note", "notes", "comment", "comments", "description", "source")
+_REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "source")
 _HEADER_WITHIN_ROWS = 50
 _DOLLAR_SIGN = re.compile(r"^(?:US\$|USD|\$)|(?:US\$|USD|\$)$", re.IGNORECASE)
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

@@ -3,101 +3,138 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
+from runtime.budget import counted
+from runtime.cli.cost_layout import Columns, Line
 from runtime.money import EXACT, plain
 from runtime.usage import Tally, Totals, UsageReport
 
+MAX_CHILDREN = 500
+"""Rows shown below one row. The rest are summed into one more."""
 _MOST_PLACES = 6
 _BAR_CELLS = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
-@dataclass
+class Period(str):
+    """The name of a day or month. These are listed in order of time, and all else dearest first."""
+
+
 class _Node:
-    name: str
-    own: Tally = field(default_factory=Tally)
-    subtree: Tally = field(default_factory=Tally)
-    children: dict[str, _Node] = field(default_factory=dict)
+    __slots__ = ("children", "estimate", "name", "subtree")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.subtree = Tally()
+        self.estimate: Tally | None = None
+        self.children: dict[str, _Node] = {}
+
+    def add(self, actual: Tally | Totals, estimate: Tally | None) -> None:
+        self.subtree.add(actual)
+        if estimate is not None:
+            self.estimate = (self.estimate or Tally()).add(estimate)
+
+    def own(self) -> Tally:
+        own = Tally().add(self.subtree)
+        for child in self.children.values():
+            own.calls -= child.subtree.calls
+            own.unknown_calls -= child.subtree.unknown_calls
+            own.known_cost = EXACT.subtract(own.known_cost, child.subtree.known_cost)
+        return own
 
 
-def format_cost(totals: Totals) -> str:
-    """The exact amount, as `$0.0125` or `at least $0.0125, 2 calls unknown`."""
-    amount = f"${totals.known_cost:,.{max(_places(totals.known_cost), 2)}f}"
-    if not totals.unknown_calls:
-        return amount
-    return f"at least {amount}, {_count(totals.unknown_calls, 'call')} unknown"
+class CostTree:
+    """Sums rows under the names that lead to them, outermost first."""
 
+    def __init__(self, heading: str) -> None:
+        self._root = _Node(heading)
 
-def cost_tree(report: UsageReport, *, ascii: bool = False) -> RenderableType:
-    """One row for each brick path, dearest first, and the exact total. `ascii` keeps to what any terminal shows."""
-    return tree_of(((path.split("/"), row) for path, row in report.by_brick.items()), "Brick", ascii=ascii)
-
-
-def tree_of(rows: Iterable[tuple[Iterable[str], Totals]], heading: str, *, ascii: bool = False) -> RenderableType:
-    """The same tree for any grouping. Each row has the names that lead to it, outermost first."""
-    root = _grow(rows)
-    if not root.subtree.calls:
-        return Text("No model calls.")
-    nodes = list(_walk(root, ascii))
-    nested = len(nodes) > len(root.children)
-    places = min(max(2, *(_places(node.own.known_cost) for _, node in nodes)), _MOST_PLACES)
-    table = Table(box=None, pad_edge=False, padding=(0, 0, 0, 2), header_style="bold")
-    table.add_column(printable(heading), overflow="fold")
-    for name in ("Calls", "Tokens", *(("Own", "Subtree") if nested else ("Cost",))):
-        table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("Share", no_wrap=True)
-    for guide, node in nodes:
-        below = node.subtree
-        costs = [_cost_cell(each, places, ascii) for each in ((node.own, below) if nested else (below,))]
-        name = Text.assemble((guide, "dim"), printable(node.name))
-        table.add_row(name, f"{below.calls:,}", _tokens(below), *costs, _share(below, root.subtree, ascii))
-    return Group(table, total_line(root.subtree.totals()))
-
-
-def total_line(totals: Totals) -> Text:
-    """The line under a table, which is never rounded."""
-    counts = f"{_count(totals.calls, 'call')}, {totals.input_tokens:,} tokens in, {totals.output_tokens:,} out"
-    return Text.assemble((f"Total: {format_cost(totals)}", "bold"), f" ({counts})")
-
-
-def printable(name: str) -> Text:
-    """`name` with what a terminal would act on written out, as `\\x1b`."""
-    return Text("".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in name))
-
-
-def _grow(rows: Iterable[tuple[Iterable[str], Totals]]) -> _Node:
-    root = _Node("")
-    for names, totals in rows:
-        node = root
-        node.subtree.add(totals)
+    def add(self, names: Iterable[str], actual: Tally | Totals, estimate: Tally | None = None) -> None:
+        node = self._root
+        node.add(actual, estimate)
         for name in names:
             if name not in node.children:
                 node.children[name] = _Node(name)
             node = node.children[name]
-            node.subtree.add(totals)
-        node.own.add(totals)
-    return root
+            node.add(actual, estimate)
+
+    def render(self, *, with_own: bool, ascii: bool) -> RenderableType:
+        """The table and its total, which is never rounded."""
+        root = self._root
+        if not root.subtree.calls:
+            return Text("No model calls.")
+        rows = list(_walk(root, ascii))
+        amounts = (each.known_cost for *_, node in rows for each in (node.subtree, node.estimate) if each is not None)
+        places = min(max(2, *map(_places, amounts)), _MOST_PLACES)
+        costs = ("Actual", "Estimate") if root.estimate else ("Own", "Subtree") if with_own else ("Cost",)
+        lines = [
+            Line("", "", printable(root.name), ("Calls", "Tokens", *costs, "Change" if root.estimate else "Share"))
+        ]
+        for guide, indent, node in rows:
+            below = node.subtree
+            tallies = (below, node.estimate) if node.estimate else (node.own(), below) if with_own else (below,)
+            last, bar = (_change(below, node.estimate), "") if node.estimate else _share(below, root.subtree, ascii)
+            figures = (f"{below.calls:,}", _tokens(below), *(_cost_cell(t, places, ascii) for t in tallies), last)
+            lines.append(Line(guide, indent, printable(node.name), figures, bar))
+        return Group(Columns(lines), *_total_lines(root))
 
 
-def _walk(root: _Node, ascii: bool) -> Iterator[tuple[str, _Node]]:
-    """Each node below `root` with the lines that lead to it."""
+def cost_tree(report: UsageReport, *, ascii: bool = False) -> RenderableType:
+    """One row for each brick path, dearest first, and the exact total. `ascii` keeps to what any terminal shows."""
+    tree = CostTree("Brick")
+    for path, row in report.by_brick.items():
+        tree.add(path.split("/"), row)
+    return tree.render(with_own=any("/" in path for path in report.by_brick), ascii=ascii)
+
+
+def format_cost(totals: Totals | Tally) -> str:
+    """The exact amount, as `$0.0125` or `at least $0.0125, 2 calls unknown`."""
+    amount = f"${totals.known_cost:,.{max(_places(totals.known_cost), 2)}f}"
+    return f"at least {amount}, {counted(totals.unknown_calls, 'call')} unknown" if totals.unknown_calls else amount
+
+
+def printable(name: str) -> str:
+    """`name` with what a terminal would act on written out, as `\\x1b`."""
+    if name.isprintable():
+        return name
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in name)
+
+
+def _total_lines(root: _Node) -> Iterator[Text]:
+    whole = root.subtree
+    yield Text(f"Total: {format_cost(whole)}", "bold")
+    if root.estimate:
+        yield Text(f"Estimate: {format_cost(root.estimate)}", "bold")
+    cached = f" ({whole.cache_read_tokens:,} from a cache)" if whole.cache_read_tokens else ""
+    tokens = f"{counted(whole.input_tokens, 'token')} in{cached}, {whole.output_tokens:,} out"
+    yield Text(f"{counted(whole.calls, 'call')}, {tokens}", "dim")
+
+
+def _walk(root: _Node, ascii: bool) -> Iterator[tuple[str, str, _Node]]:
+    """Each node below `root`, with the lines that lead to it and those that pass it."""
     fork, end, trunk = ("|- ", "`- ", "|  ") if ascii else ("├─ ", "└─ ", "│  ")
-    waiting = [("", "", node) for node in reversed(_dearest_first(root))]
+    waiting = [("", "", node) for node in reversed(_shown_below(root))]
     while waiting:
         guide, indent, node = waiting.pop()
-        yield guide, node
-        for index, child in enumerate(reversed(_dearest_first(node))):
+        yield guide, indent, node
+        for index, child in enumerate(reversed(_shown_below(node))):
             waiting.append((indent + fork, indent + trunk, child) if index else (indent + end, indent + "   ", child))
 
 
-def _dearest_first(node: _Node) -> list[_Node]:
-    return sorted(node.children.values(), key=lambda child: child.subtree.known_cost, reverse=True)
+def _shown_below(node: _Node) -> list[_Node]:
+    periods = sorted((each for each in node.children.values() if type(each.name) is Period), key=lambda it: it.name)
+    others = [each for each in node.children.values() if type(each.name) is not Period]
+    others.sort(key=lambda each: each.subtree.known_cost, reverse=True)
+    if len(others) > MAX_CHILDREN + 1:
+        rest = _Node(f"({len(others) - MAX_CHILDREN:,} more)")
+        for each in others[MAX_CHILDREN:]:
+            rest.add(each.subtree, each.estimate)
+        others[MAX_CHILDREN:] = [rest]
+    return periods + others
 
 
 def _cost_cell(tally: Tally, places: int, ascii: bool) -> str:
@@ -121,19 +158,22 @@ def _tokens(tally: Tally) -> str:
     return f"{tokens:,}"
 
 
-def _share(part: Tally, whole: Tally, ascii: bool) -> Text:
-    """Of the known cost."""
+def _share(part: Tally, whole: Tally, ascii: bool) -> tuple[str, str]:
+    """Of the known cost, as a figure and as a bar."""
     if not part.known_cost:
-        return Text()
+        return "", ""
     share = float(part.known_cost) / float(whole.known_cost)
     cells, eighths = divmod(max(round(share * _BAR_CELLS * 8), 1), 8)
     bar = "#" * (cells + (eighths >= 4)) if ascii else "█" * cells + _EIGHTHS[eighths].strip()
-    return Text.assemble(f"{share:4.0%} " if share >= 0.01 else " <1% ", (bar, "cyan"))
+    return f"{share:.0%}" if share >= 0.01 else "<1%", bar
+
+
+def _change(actual: Tally, estimate: Tally) -> str:
+    """Only where both cover the same calls."""
+    if not actual.known_cost or not actual.unknown_calls == estimate.unknown_calls == 0:
+        return ""
+    return f"{float(estimate.known_cost) / float(actual.known_cost) - 1:+,.0%}"
 
 
 def _places(amount: Decimal) -> int:
     return len(plain(amount).partition(".")[2])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

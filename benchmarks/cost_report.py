@@ -1,0 +1,84 @@
+"""Time and peak memory of cost reports over a million stored calls, each in a process of its own.
+
+Run: python benchmarks/cost_report.py [CALLS]
+"""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from bricks import Brick
+from bricks.testing import ScriptedProvider
+from runtime import Runtime
+
+TARGET_SECONDS, TARGET_MB = 2, 200
+CALLS_A_RUN = 10
+REPEATS = 3
+USAGE = "import anyio, runtime, sys; print(anyio.run(runtime.Runtime(store=sys.argv[-1]).usage).totals.calls)"
+REPORTS = [
+    "",
+    "--by model",
+    "--by brick,model --format csv",
+    "--by day --timezone Europe/Berlin",
+    "--by month,tag:tenant --format json",
+    "--tag tenant=tenant-7 --since 2026-06",
+    "--reprice openai:gpt-6.2-sol",
+    "--by run --format csv",
+    "--by run",
+    "run-500",
+]
+
+
+def fill(store: Path, calls: int) -> None:
+    """A year of runs by 50 tenants, over 20 bricks and 3 models, as the store holds them once they are pruned."""
+    Brick("first", model=ScriptedProvider(["ok"])).run_sync("", runtime=Runtime(store=store))
+    count = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < ?)"
+    with closing(sqlite3.connect(store)) as db, db:
+        db.execute("DELETE FROM calls")
+        db.execute(
+            f"{count} INSERT INTO runs (key, id, name, status, created_at, updated_at, pruned) "
+            "SELECT i + 2, 'run-' || i, 'support', 'done', 0, 0, 1 FROM n",
+            (calls // CALLS_A_RUN,),
+        )
+        db.execute("INSERT INTO tags SELECT key, 'tenant', 'tenant-' || (key % 50) FROM runs")
+        db.execute(
+            f"{count} INSERT INTO calls SELECT i / {CALLS_A_RUN} + 2, i % {CALLS_A_RUN}, "
+            f"1767225600 + i * {365 * 86400 / calls}, 'support/team-' || (i % 4) || '/worker-' || (i % 5), "
+            "'openai:model-' || (i % 3), 1000 + i * 7919 % 300000, i % 900, i % 1000, 0, 0, i % 50, "
+            "i * 104729 % 9000000, i % 7 FROM n",
+            (calls,),
+        )
+
+
+def measure(command: list[str]) -> tuple[float, float]:
+    """Seconds from start to exit, and peak megabytes."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
+    _, status, used = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    return time.perf_counter() - started, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def main() -> None:
+    calls = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
+    commands = {"Runtime.usage()": ["-c", USAGE]}
+    commands |= {f"bricks cost {flags}": ["-m", "runtime.cli", "cost", *flags.split()] for flags in REPORTS}
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "runs.db")
+        fill(store, calls)
+        print(f"{calls:,} calls; best of {REPEATS}, with start-up. Target: {TARGET_SECONDS} s and {TARGET_MB} MB.")
+        for name, command in commands.items():
+            seconds, megabytes = min(measure([*command, "--store", str(store)]) for _ in range(REPEATS))
+            verdict = "met" if seconds < TARGET_SECONDS and megabytes < TARGET_MB else "MISSED"
+            print(f"{name:52} {seconds:5.2f} s {megabytes:5.0f} MB  {verdict}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""`bricks cost`: what the stored runs cost."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import anyio
+import typer
+
+from runtime.cli.options import StoreOption, store_location
+from runtime.default_prices import default_price_table, price_steps
+from runtime.errors import ConfigError, NotFound
+from runtime.options import check_id, check_tags
+from runtime.prices import checked_key, listed_price
+from runtime.stores import open_store
+from runtime.stores.reports import DIMENSIONS, Group, Selection, Tariff, group_calls
+
+if TYPE_CHECKING:
+    from runtime.stores.database import Connection
+
+MAX_DIMENSIONS = 16
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def cost(
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]", help="One run. By default, all of them.")] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help=f"Any of {', '.join(DIMENSIONS)}, with commas. By default brick."),
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="From this date or time on, as 2026-12-01.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="DATE", help="Up to, and without, this date or time.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Only runs with this tag.")] = None,
+    timezone: Annotated[
+        str, typer.Option("--timezone", "--tz", metavar="ZONE", help="Of days, months and dates, as Europe/Berlin.")
+    ] = "UTC",
+    format: Annotated[
+        Format, typer.Option(case_sensitive=False, help="JSON and CSV are never rounded.")
+    ] = Format.TABLE,
+    reprice: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Estimate what the same tokens would cost on provider:model.")
+    ] = None,
+    prices: Annotated[Path | None, typer.Option(metavar="FILE", help="A price file for --reprice.")] = None,
+    store: StoreOption = None,
+) -> None:
+    """Show what the stored runs cost."""
+    if run_id is not None:
+        check_id(run_id, "run_id")
+    dimensions = _dimensions(by or ["brick"])
+    selection = Selection(
+        run_id, _tags(tag or []), _moment(since, "--since"), _moment(until, "--until"), _zone(timezone)
+    )
+    tariff = _tariff(reprice, prices)
+    location = store_location(store)
+    stored = open_store(location)
+    if not Path(location).exists():
+        raise NotFound(f"The store {location} does not exist. Name the one that has your runs with --store.")
+
+    def report(db: Connection) -> None:
+        groups = group_calls(db, selection, dimensions, tariff)
+        if format is Format.TABLE:
+            _print_table(groups, dimensions, selection, reprice)
+        else:
+            from runtime.cli.cost_export import write_csv, write_json
+
+            (write_json if format is Format.JSON else write_csv)(sys.stdout, groups, dimensions, reprice)
+
+    anyio.run(stored.query, report)
+
+
+def _print_table(groups: Iterable[Group], by: Sequence[str], selection: Selection, reprice: str | None) -> None:
+    from rich.console import Console
+    from rich.text import Text
+
+    from runtime.cli.cost_tree import CostTree, Period, printable
+
+    def names(group: Group) -> Iterator[str]:
+        for dimension, value in zip(by, group.key, strict=True):
+            if not value:
+                yield f"(no {dimension.removeprefix('tag:')})" if value is None else '""'
+            elif dimension == "brick":
+                yield from value.split("/")
+            else:
+                yield Period(value) if dimension in ("day", "month") else value
+
+    tree = CostTree(" / ".join(name if name.startswith("tag:") else name.title() for name in by))
+    for group in groups:
+        tree.add(names(group), group.actual, group.estimate)
+    console = Console()
+    for note in _notes(by, selection, reprice):
+        console.print(Text(printable(note)))
+    console.print(tree.render(with_own=by[-1] == "brick", ascii=console.options.ascii_only), crop=False)
+
+
+def _notes(by: Sequence[str], selection: Selection, reprice: str | None) -> Iterator[str]:
+    bounds = (("from", selection.since), ("before", selection.until))
+    period = ", ".join(f"{word} {str(at).removesuffix(' 00:00:00')}" for word, at in bounds if at is not None)
+    if period:
+        yield f"Calls {period} ({selection.zone})."
+    elif {"day", "month"} & set(by):
+        yield f"Dates are in {selection.zone}."
+    if reprice:
+        yield f"An estimate of the same tokens on {reprice}, which may need more or fewer."
+
+
+def _dimensions(flags: Sequence[str]) -> list[str]:
+    names = (name.strip().partition(":") for flag in flags for name in flag.split(","))
+    dimensions = list(dict.fromkeys(kind.lower() + colon + tag for kind, colon, tag in names))
+    if len(dimensions) > MAX_DIMENSIONS or not all(map(str.isprintable, dimensions)):
+        raise ConfigError(f"--by takes at most {MAX_DIMENSIONS} printable names, such as month,tag:tenant.")
+    return dimensions
+
+
+def _tags(flags: Sequence[str]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for flag in flags:
+        name, equals, value = flag.partition("=")
+        if not equals or tags.setdefault(name, value) != value:
+            raise ConfigError(f"--tag {flag!r:.60} must be NAME=VALUE, with each name once, such as tenant=acme.")
+    check_tags(tags)
+    return tags
+
+
+def _moment(text: str | None, flag: str) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        iso = text.strip().upper()
+        return datetime.fromisoformat(f"{iso}-01" if re.fullmatch(r"\d{4}-\d\d", iso) else iso)
+    except ValueError as error:
+        reason = "" if "isoformat" in str(error) else f" ({error})"
+        raise ConfigError(
+            f"{flag} {text!r:.60} is not a date{reason}. Put the year first: 2026-12, 2026-12-01 or 2026-12-01T09:30."
+        ) from None
+
+
+def _zone(name: str) -> tzinfo:
+    if name.upper() in ("UTC", "Z"):
+        return UTC
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+    try:
+        if name.startswith(("+", "-")):
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name)
+    except (ValueError, OSError, ZoneInfoNotFoundError):
+        raise ConfigError(
+            f"--timezone {name!r:.60} is unknown. Give a name such as Europe/Berlin, or an offset such as +05:30. "
+            "On Windows, names need `pip install tzdata`."
+        ) from None
+
+
+def _tariff(model: str | None, prices: Path | None) -> Tariff | None:
+    if model is None:
+        if prices is not None:
+            raise ConfigError("--prices goes with --reprice here. A stored call keeps the price that it was billed at.")
+        return None
+    from runtime.price_files import load_prices
+
+    label = checked_key(model)
+    if price := listed_price(load_prices(prices) if prices else {}, label):
+        return Tariff(lambda tokens, at: price)
+    if label not in default_price_table:
+        raise ConfigError(f"--reprice {label} has no list price. Check its name, or give it one with --prices FILE.")
+    return Tariff(lambda tokens, at: default_price_table.price_for(label, tokens, at), *price_steps(label))

@@ -1,0 +1,70 @@
+"""A bill for programs and spreadsheets: one row a group, written as it is read, with nothing rounded."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, TextIO
+
+from runtime.cli.cost_tree import printable
+from runtime.money import plain
+from runtime.stores.reports import Group
+from runtime.usage import Tally
+
+REPORT_VERSION = 1
+
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens", "calls")
+_TOTALS = (*_COUNTS, "total_tokens", "known_cost", "unknown_calls", "cost")
+_ESTIMATES = ("estimated_model", "estimated_known_cost", "estimated_unknown_calls", "estimated_cost")
+_counts_of = attrgetter(*_COUNTS)
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NEEDS_QUOTES = re.compile(r'[",;]|^\s|\s$')
+
+
+def write_json(out: TextIO, groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> None:
+    """One object with `version`, `by`, `rows` and `totals`."""
+    names = _figure_names(repriced)
+    columns, actual, estimate = (*by, *names), Tally(), Tally() if repriced else None
+    out.write(f'{{"version": {REPORT_VERSION}, "by": {json.dumps(by)}, "rows": [')
+    for number, group in enumerate(groups):
+        row = dict(zip(columns, (*group.key, *_figures(group, repriced)), strict=True))
+        out.write(f"{',' if number else ''}\n{json.dumps(row)}")
+        actual.add(group.actual)
+        if estimate is not None and group.estimate is not None:
+            estimate.add(group.estimate)
+    totals = dict(zip(names, _figures(Group((), actual, estimate), repriced), strict=True))
+    out.write(f'\n], "totals": {json.dumps(totals)}}}\n')
+
+
+def write_csv(out: TextIO, groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> None:
+    """Without a total row, so that a column can be summed. An unknown cost is an empty cell."""
+    out.write(",".join(map(_text_cell, (*by, *_figure_names(repriced)))) + "\n")
+    model = repriced and _text_cell(repriced)
+    for group in groups:
+        figures = ("" if figure is None else str(figure) for figure in _figures(group, model))
+        out.write(",".join((*(_text_cell(name or "") for name in group.key), *figures)) + "\n")
+
+
+def _figure_names(repriced: str | None) -> tuple[str, ...]:
+    return _TOTALS + _ESTIMATES if repriced else _TOTALS
+
+
+def _figures(group: Group, repriced: str | None) -> tuple[Any, ...]:
+    actual = group.actual
+    figures = (*_counts_of(actual), actual.input_tokens + actual.output_tokens, *_costs(actual))
+    return figures if group.estimate is None else (*figures, repriced, *_costs(group.estimate))
+
+
+def _costs(tally: Tally) -> tuple[str, int, str | None]:
+    known = plain(tally.known_cost)
+    return known, tally.unknown_calls, None if tally.unknown_calls else known
+
+
+def _text_cell(text: str) -> str:
+    """Also quoted for a semicolon, where a spreadsheet in much of the world would start a new cell."""
+    text = printable(text)
+    if _FORMULA.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -1,0 +1,70 @@
+"""Days and months of a time zone as SQL over `calls.at`, since a database may know no time zones."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
+
+from runtime.errors import ConfigError
+from runtime.stores.database import Connection
+
+_DAY = 86400
+
+
+def timestamp(moment: date | None, zone: tzinfo, what: str) -> float | None:
+    """A date is its first moment. That, and a time without a zone, are taken to be in `zone`."""
+    if moment is None:
+        return None
+    if not isinstance(moment, date):
+        raise ConfigError(f"{what} must be a datetime or a date, not {moment!r:.60}.")
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+
+
+def day_number(db: Connection, zone: tzinfo) -> str:
+    """Days since 1970."""
+    if zone is UTC:
+        return f"CAST(at / {_DAY} AS INTEGER)"
+
+    def offset(second: int) -> int:
+        return int((datetime.fromtimestamp(second, zone).utcoffset() or timedelta()).total_seconds())
+
+    first, last = _span(db)
+    steps = [(first, offset(first))]
+    for start in range(first, last + 1, _DAY):
+        before = steps[-1][1]
+        if offset(start + _DAY) != before:
+            change = start + bisect_left(range(start, start + _DAY + 1), True, key=lambda at: offset(at) != before)
+            steps.append((change, offset(change)))
+    return f"CAST((at + {_stepwise(steps)}) / {_DAY} AS INTEGER)"
+
+
+def month_number(db: Connection, zone: tzinfo) -> str:
+    """Months since the year 0."""
+    first, last = (datetime.fromtimestamp(second, zone) for second in _span(db))
+    months = range(first.year * 12 + first.month - 1, last.year * 12 + last.month)
+    return _stepwise([(int(datetime(n // 12, n % 12 + 1, 1, tzinfo=zone).timestamp()), n) for n in months])
+
+
+@lru_cache(maxsize=4096)
+def day_name(number: int) -> str:
+    return (date(1970, 1, 1) + timedelta(number)).isoformat()
+
+
+def month_name(number: int) -> str:
+    return f"{number // 12:04d}-{number % 12 + 1:02d}"
+
+
+def _span(db: Connection) -> tuple[int, int]:
+    first, last = db.execute("SELECT MIN(at), MAX(at) FROM calls").fetchone()
+    return int(first or 0), int(last or 0)
+
+
+def _stepwise(steps: list[tuple[int, int]]) -> str:
+    """The value of the last step that starts at or before `at`, found by halving."""
+    if len(steps) == 1:
+        return f"CAST({steps[0][1]:d} AS INTEGER)"  # a bare number in GROUP BY would mean a column
+    half = len(steps) // 2
+    return f"CASE WHEN at < {steps[half][0]:d} THEN {_stepwise(steps[:half])} ELSE {_stepwise(steps[half:])} END"
