@@ -6,16 +6,27 @@ from typing import NoReturn
 
 import typer
 
+from runtime.cli.commands.deciding import approve, cancel, deny
+from runtime.cli.commands.keeping import prune, runs
+from runtime.cli.commands.running import resume, run
+from runtime.cli.commands.watching import graph, show
+from runtime.cli.commands.working import worker
+from runtime.cli.cost import cost
 from runtime.cli.exits import run_command
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-@app.callback()
-def bricks() -> None:
-    """Run teams of LLM agents, carry on their runs, and see what they cost."""
+app = typer.Typer(
+    help="Run teams of LLM agents, carry on their runs, and see what they cost.",
+    epilog="Exit codes: 0 done, 1 failed, 2 wrong usage, 3 paused, 4 stopped, 130 interrupted.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (run, resume, runs, show, approve, deny, cancel, cost, graph, prune, worker):
+    app.command()(command)
 
 
 def main() -> NoReturn:
     """The entry point of the `bricks` command."""
-    run_command(lambda: app(prog_name="bricks"))
+    run_command(lambda: app(prog_name="bricks", windows_expand_args=False))

@@ -2,19 +2,77 @@
 
 from __future__ import annotations
 
+import getpass
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from runtime import jsontext
+from runtime.errors import ConfigError
+
 DEFAULT_STORE = ".bricks/runs.db"
+
+TargetArgument = Annotated[str, typer.Argument(metavar="TARGET", help="The team, as file.py:name or module:name.")]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN_ID", help="The run, as `bricks runs` lists it.")]
 
 StoreOption = Annotated[
     str | None,
     typer.Option("--store", metavar="PATH", help=f"Where runs are kept. By default BRICKS_STORE, or {DEFAULT_STORE}."),
+]
+TargetOption = Annotated[
+    str | None,
+    typer.Option("--target", metavar="TARGET", help="The run's team and its store, if the run does not lead to them."),
+]
+ModelOption = Annotated[
+    str | None, typer.Option("--model", metavar="PROVIDER:MODEL", help="The model of Bricks that name none.")
+]
+PricesOption = Annotated[
+    str | None, typer.Option("--prices", metavar="FILE", help="Prices to lay over the team's and the default ones.")
+]
+BudgetOption = Annotated[
+    str | None, typer.Option("--budget", metavar="DOLLARS", help="The most that the whole run may cost.")
+]
+TagOption = Annotated[list[str] | None, typer.Option("--tag", metavar="NAME=VALUE", help="A tag. May be repeated.")]
+TraceOption = Annotated[bool, typer.Option("--trace", help="Make OpenTelemetry spans.")]
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object at the end, in full.")]
+EventsOption = Annotated[bool, typer.Option("--events-json", help="Print one event a line, compacted and masked.")]
+ProtocolOption = Annotated[
+    bool, typer.Option("--protocol-json", help="Print events in versioned envelopes, then the final state.")
+]
+MaskOption = Annotated[
+    list[str] | None,
+    typer.Option("--mask", metavar="REGEX", help="Mask this too in the two streaming modes. May be repeated."),
 ]
 
 
 def store_location(flag: str | None) -> str:
     """The store that a command means: `--store`, else `BRICKS_STORE`, else the default."""
     return flag if flag is not None else os.environ.get("BRICKS_STORE") or DEFAULT_STORE
+
+
+def parse_tags(flags: list[str] | None) -> dict[str, str] | None:
+    tags: dict[str, str] = {}
+    for flag in flags or ():
+        name, equals, value = flag.partition("=")
+        if not name or not equals:
+            raise ConfigError(f"--tag takes NAME=VALUE, such as tenant=acme, not {flag!r:.100}.")
+        if tags.setdefault(name, value) != value:
+            raise ConfigError(f"The tag {name!r:.100} is given two values. A run has one for each name.")
+    return tags or None
+
+
+def parse_json(text: str, what: str) -> Any:
+    try:
+        return jsontext.loads(text)
+    except ValueError as error:
+        raise ConfigError(f"{what} is not JSON: {error}.") from None
+
+
+def current_user() -> str:
+    """Who the journal says decided, unless `--by` does."""
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError, ImportError):  # a container's user may have no name
+        return "terminal"

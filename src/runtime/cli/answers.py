@@ -1,0 +1,27 @@
+"""Decisions from what a person typed, at a prompt or in a flag."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+from runtime import jsontext
+from runtime.approvals import ApprovalRequest, Completed, Edit
+from runtime.cli.options import parse_json
+from runtime.errors import ConfigError
+
+
+def edited(request: ApprovalRequest, changes: str) -> Edit:
+    """The request's arguments with those in the JSON object `changes` laid over them."""
+    parsed = parse_json(changes, "The edit")
+    if not isinstance(parsed, dict):
+        raise ConfigError('An edit is a JSON object of the arguments to change, such as {"amount": 5}.')
+    return Edit(request.input | parsed)
+
+
+def completed(result: str) -> Completed:
+    """`result` is read as JSON if it is that, and as text if not."""
+    output: Any = result
+    with suppress(ValueError):
+        output = jsontext.loads(result)
+    return Completed(output)

@@ -1,0 +1,102 @@
+"""Asks the person at the terminal to decide on tool calls."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+import anyio
+
+from runtime.approvals import ApprovalRequest, Decision, Deny
+from runtime.cli.answers import completed, edited
+from runtime.cli.hints import describe_request
+from runtime.cli.screen import Screen
+from runtime.errors import ConfigError
+from runtime.threads import call_in_thread
+
+_CHOICES = {
+    "approval": "Approve? [y]es, [n]o REASON, [e]dit, [l]ater: ",
+    "in_doubt": "Run it again? [y]es, [n]o it failed, [c]ompleted, [e]dit, [l]ater: ",
+}
+
+
+def someone_is_there() -> bool:
+    """Whether a question would be seen and could be answered. A job in the background would hang on it."""
+    if not (os.isatty(0) and os.isatty(2)):
+        return False
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return os.tcgetpgrp(0) == os.getpgrp()
+    return True
+
+
+class Asker:
+    """Puts one question at a time. Other branches run on meanwhile, and their lines are shown afterwards."""
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._turn = anyio.Lock()
+        self._has_asked = False
+
+    async def ask(self, request: ApprovalRequest) -> Decision | None:
+        async with self._turn:
+            if self._has_asked:
+                _drop_typed_ahead()  # a key pressed twice must not answer a question that nobody has seen
+            self._has_asked = True
+            with self._screen.reserved() as write:
+                headline, *facts = describe_request(request)
+                write(f"\n{headline}", "bold yellow")
+                write("\n".join(facts))
+                try:
+                    return await _decide(request, write)
+                except EOFError:
+                    return None
+                finally:
+                    write("")
+
+
+async def _decide(request: ApprovalRequest, write: Callable[..., None]) -> Decision | None:
+    async def answer_to(question: str) -> str:
+        write(question, "bold", end="")
+        return (await _read_line()).strip()
+
+    while True:
+        word, _, rest = (await answer_to(_CHOICES[request.kind])).partition(" ")
+        match word.lower().rstrip(","):
+            case "y" | "yes" if not rest:
+                return True
+            case "n" | "no":
+                return Deny(rest.strip())
+            case "l" | "later":
+                return None
+            case "c" | "completed" if request.kind == "in_doubt":
+                return completed(rest or await answer_to("Its result, as text or JSON: "))
+            case "e" | "edit":
+                try:
+                    return edited(request, rest or await answer_to("The arguments to change, as a JSON object: "))
+                except ConfigError as problem:
+                    write(str(problem), "red")
+
+
+async def _read_line() -> str:
+    if sys.platform == "win32":
+        line = await call_in_thread(sys.stdin.readline, key="terminal", depth=0)
+    else:  # with no thread, a question that is called off leaves no reader behind
+        await anyio.wait_readable(0)
+        try:
+            line = os.read(0, 65536).decode(sys.stdin.encoding, errors="replace")
+        except OSError:
+            line = ""
+    if not line:
+        raise EOFError
+    return line
+
+
+def _drop_typed_ahead() -> None:
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):
+            termios.tcflush(0, termios.TCIFLUSH)

@@ -1,0 +1,1 @@
+"""The commands of `bricks`. What draws on a screen is imported inside them, so that `--help` and `runs` start fast."""

@@ -1,0 +1,130 @@
+"""`bricks run` and `bricks resume`."""
+
+from __future__ import annotations
+
+import sys
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+import typer
+
+from runtime.budget import Budget
+from runtime.cli import options as flag
+from runtime.cli.finding import FoundRun
+from runtime.cli.hints import Hints
+from runtime.cli.modes.base import ModeFlags
+from runtime.cli.state import has_location
+from runtime.cli.targets import load_target
+from runtime.errors import ConfigError
+from runtime.launch import new_run_id
+from runtime.options import Options
+from runtime.values import MAX_VALUE_BYTES
+
+if TYPE_CHECKING:
+    from runtime.cli.session import Session
+
+
+def run(
+    target: flag.TargetArgument,
+    input: Annotated[str, typer.Argument(metavar="INPUT", help="The team's input, or - to read standard input.")],
+    input_json: Annotated[bool, typer.Option("--input-json", help="Read INPUT as JSON, such as a list.")] = False,
+    run_id: Annotated[str | None, typer.Option("--run-id", metavar="ID", help="By default a random one.")] = None,
+    model: flag.ModelOption = None,
+    budget: flag.BudgetOption = None,
+    tag: flag.TagOption = None,
+    conversation: Annotated[
+        str | None, typer.Option("--conversation", metavar="ID", help="Take the next turn of this conversation.")
+    ] = None,
+    prices: flag.PricesOption = None,
+    store: flag.StoreOption = None,
+    trace: flag.TraceOption = False,
+    json: flag.JsonOption = False,
+    events_json: flag.EventsOption = False,
+    protocol_json: flag.ProtocolOption = False,
+    mask: flag.MaskOption = None,
+) -> None:
+    """Run a team, and print its answer and its cost."""
+    from runtime.cli.session import Session
+
+    with Session.open(ModeFlags(json, events_json, protocol_json, mask)) as session:
+        options = Options(
+            run_id=new_run_id() if run_id is None else run_id,
+            conversation=conversation,
+            budget=_budget(budget),
+            tags=flag.parse_tags(tag),
+        )
+        value = _read_input(input, input_json)
+        loaded = load_target(target, model=model, prices=prices)
+        options.runtime, options.origin = loaded.runtime(store, trace), loaded.origin
+        session.hints = Hints(options.runtime, None if has_location(options.runtime) else loaded.origin["target"])
+        session.drive(loaded.team, options, partial(loaded.team._run, value))
+
+
+def resume(
+    run_id: flag.RunArgument,
+    target: flag.TargetOption = None,
+    model: flag.ModelOption = None,
+    budget: flag.BudgetOption = None,
+    tag: flag.TagOption = None,
+    prices: flag.PricesOption = None,
+    store: flag.StoreOption = None,
+    trace: flag.TraceOption = False,
+    json: flag.JsonOption = False,
+    events_json: flag.EventsOption = False,
+    protocol_json: flag.ProtocolOption = False,
+    mask: flag.MaskOption = None,
+) -> None:
+    """Carry on a run, repeating no finished call.
+
+    It keeps its target, model, prices, budget and tags, unless they are given again.
+    """
+    from runtime.cli.session import Session
+
+    with Session.open(ModeFlags(json, events_json, protocol_json, mask)) as session:
+        found = FoundRun(run_id, store, target, model=model, prices=prices)
+        carry_on(session, found, budget=budget, tags=flag.parse_tags(tag), trace=trace)
+
+
+def carry_on(
+    session: Session,
+    found: FoundRun,
+    *,
+    budget: str | None = None,
+    tags: dict[str, str] | None = None,
+    trace: bool = False,
+) -> NoReturn:
+    target, stored = found.load_target(), found.stored
+    runtime = target.runtime(found.location, trace)
+    options = Options(
+        runtime=runtime, run_id=stored.run_id, budget=_budget(budget, stored.record.stored_budget()), tags=tags
+    )
+    session.hints = found.hints
+    session.mode.recall(stored.events)
+    session.drive(target.team, options, partial(target.team._resume, stored.run_id))
+
+
+def _budget(dollars: str | None, earlier: Budget | None = None) -> Budget | None:
+    """`--budget` replaces the cost of a run's earlier budget, and leaves its other limits."""
+    if dollars is None:
+        return None
+    try:
+        limits: dict[str, Any] = dict(earlier or ()) | {"cost": dollars.removeprefix("$")}
+        return Budget(**limits)
+    except ConfigError:
+        raise ConfigError(f"--budget takes an amount of dollars, such as 0.50, not {dollars!r:.100}.") from None
+
+
+def _read_input(argument: str, is_json: bool) -> Any:
+    text = argument
+    if argument == "-":
+        data = sys.stdin.buffer.read(MAX_VALUE_BYTES + 1) if sys.stdin else b""
+        if len(data) > MAX_VALUE_BYTES:
+            raise ConfigError(f"The input is over {MAX_VALUE_BYTES // 2**20} MiB. Keep it in a file and pass the path.")
+        try:
+            text = data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise ConfigError(f"The input is not UTF-8 text (see byte {error.start:,}). Convert it first.") from None
+        if not (text := text.rstrip("\r\n")):
+            raise ConfigError("INPUT is -, and standard input is empty. Pipe the input in, or give it as the argument.")
+    return flag.parse_json(text, "The input") if is_json else text

@@ -1,0 +1,74 @@
+"""`bricks show` and `bricks graph`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import anyio
+import typer
+
+from runtime.cli import exits
+from runtime.cli import options as flag
+from runtime.cli.finding import FoundRun
+from runtime.cli.modes.base import ModeFlags
+from runtime.cli.signals import catch_signals
+from runtime.cli.state import StoredRun
+from runtime.cli.streams import claim_stdout
+from runtime.cli.targets import load_target
+from runtime.errors import ConfigError
+
+if TYPE_CHECKING:
+    from runtime.cli.session import Session
+
+_POLL_SECONDS = 0.1
+
+
+def show(
+    run_id: flag.RunArgument,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep showing events until the run ends, and exit with its code.")
+    ] = False,
+    target: flag.TargetOption = None,
+    store: flag.StoreOption = None,
+    json: flag.JsonOption = False,
+    events_json: flag.EventsOption = False,
+    protocol_json: flag.ProtocolOption = False,
+    mask: flag.MaskOption = None,
+) -> None:
+    """Print a run's timeline, its answer and its cost."""
+    from runtime.cli.session import Session
+
+    with Session.open(ModeFlags(json, events_json, protocol_json, mask), timeline=True) as session:
+        found = FoundRun(run_id, store, target)
+        session.hints = found.hints
+        for event in found.stored.events:
+            session.screen.make_room_for(event.path)
+        sys.exit(anyio.run(_report, session, found.stored, follow))
+
+
+async def _report(session: Session, stored: StoredRun, follow: bool) -> int:
+    with catch_signals(lambda: exits.exit_now(exits.INTERRUPTED)) as scope:
+        with scope:
+            for event in stored.events:
+                session.mode.event(event)
+            while follow and stored.status in ("queued", "running") and session.has_reader:
+                await anyio.sleep(_POLL_SECONDS)
+                with anyio.CancelScope(shield=True):  # events that were read must be reported too
+                    for event in await stored.read():
+                        session.mode.event(event)
+        session.end(await stored.state())
+    if scope.cancel_called:
+        return exits.INTERRUPTED
+    return exits.code_of_status(stored.status) if follow and session.has_reader else exits.DONE
+
+
+def graph(target: flag.TargetArgument) -> None:
+    """Draw a Structure as a Mermaid flowchart."""
+    out = claim_stdout()
+    team = load_target(target).team
+    draw = getattr(team, "to_mermaid", None)
+    if draw is None:
+        raise ConfigError(f"{target} is a single Brick, which has no graph. Name a Structure.")
+    out.buffer.write(draw().encode())  # a diagram is a file's content, so it is UTF-8 under any locale
+    out.flush()

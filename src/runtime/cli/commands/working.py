@@ -1,0 +1,90 @@
+"""`bricks worker`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import anyio
+import typer
+
+from runtime.cli import exits
+from runtime.cli import options as flag
+from runtime.cli.signals import catch_signals
+from runtime.cli.streams import claim_stdout
+from runtime.cli.targets import load_target
+from runtime.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
+from runtime.runtime import Runtime
+from runtime.threads import threads_left_running
+
+if TYPE_CHECKING:
+    from runtime.cli.screen import Screen
+
+
+def worker(
+    targets: Annotated[
+        list[str], typer.Argument(metavar="TARGET...", help="The teams. The first one's module supplies the Runtime.")
+    ],
+    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="Runs at once.")] = 16,
+    until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once nothing is left to do.")] = False,
+    model: flag.ModelOption = None,
+    prices: flag.PricesOption = None,
+    store: flag.StoreOption = None,
+    trace: flag.TraceOption = False,
+) -> None:
+    """Run whatever is queued, interrupted or newly decided.
+
+    When it is stopped, its runs go back into the queue.
+    """
+    from runtime.cli.logs import show_logs
+    from runtime.cli.screen import Screen
+    from runtime.team import check_team
+
+    claim_stdout()
+    screen = Screen(sys.stderr)
+    show_logs(screen)
+    loaded = [load_target(each, model=model, prices=prices) for each in targets]
+    teams, runtime = [each.team for each in loaded], loaded[0].runtime(store, trace)
+    for team in teams:
+        check_team(team, team.name)
+        screen.make_room_for(team.name)
+    runtime._observers += (partial(_announce, screen),)
+    screen.say(f"Working on {', '.join(team.name for team in teams)} from {runtime.store}", "bold")
+    sys.exit(anyio.run(_work, runtime, partial(runtime.work, teams, limit=limit, until_idle=until_idle), screen))
+
+
+async def _work(runtime: Runtime, work: Callable[[], Awaitable[None]], screen: Screen) -> int:
+    with catch_signals(lambda: exits.exit_now(exits.INTERRUPTED)) as scope:
+        try:
+            async with runtime:
+                with scope:
+                    await work()
+        finally:
+            screen.drain()
+        code = exits.INTERRUPTED if scope.cancel_called else exits.DONE
+        if scope.cancel_called or threads_left_running():
+            exits.exit_now(code)
+    return code
+
+
+def _announce(screen: Screen, event: RunEvent) -> None:
+    """One line as each run starts and ends. `bricks show --follow` has the rest."""
+    from runtime.cli.screen import Line, Mark, mark_of
+
+    if event.parent_id is not None:
+        return
+    mark: Mark
+    match event:
+        case RunStart():
+            mark, text = "start", "started"
+        case RunResume():
+            mark, text = "start", "resumed"
+        case RunQueued():
+            mark, text = "note", "queued again"
+        case RunFinish():
+            mark, text = mark_of(event.status), event.status
+        case _:
+            return
+    screen.show(Line(mark, event.path, f"run {event.run_id} {text}", clock=f"{event.at.astimezone():%H:%M:%S}"))

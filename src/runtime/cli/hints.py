@@ -1,0 +1,84 @@
+"""What to do next about a run, as commands that can be pasted."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from runtime import jsontext
+from runtime.approvals import ApprovalRequest
+from runtime.cli.options import DEFAULT_STORE, store_location
+from runtime.cli.state import FinalState, has_location
+from runtime.runtime import Runtime
+
+
+class Hints:
+    """`target` is given if the stored run does not lead to its team by itself."""
+
+    def __init__(self, runtime: Runtime, target: str | None = None) -> None:
+        self._flags = [] if target is None else ["--target", target]
+        if has_location(runtime):
+            self._flags += _store_flag(str(runtime.store))
+
+    def command(self, name: str, *ids: str, flags: tuple[str, ...] = ()) -> str:
+        options = [*flags, *self._flags]
+        words = [*options, "--", *ids] if ids[0].startswith("-") else [*ids, *options]
+        return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*_program(), name, *words])
+
+    def next_steps(self, state: FinalState) -> list[str]:
+        if state.run_id is None or state.status in ("done", "running", "queued"):
+            return []
+        if state.status == "paused" and state.pending:
+            return [line for request in state.pending for line in ("", *self._how_to_decide(request))][1:]
+        more_money = state.status == "stopped" and "budget" in (state.stop_reason or "").lower()
+        when = ", with a higher --budget if that was the limit" if more_money else ""
+        return [f"To carry on from here{when}:", f"  {self.command('resume', state.run_id)}"]
+
+    def _how_to_decide(self, request: ApprovalRequest) -> list[str]:
+        def command(name: str, *flags: str) -> str:
+            return self.command(name, request.run_id, request.id, flags=(*flags, "--resume"))
+
+        choices = {"To approve:": command("approve"), "To deny:": command("deny")}
+        if request.kind == "in_doubt":
+            choices = {
+                "To run it again:": command("approve"),
+                "If it had its effect:": command("approve", "--completed", "done"),
+                "If it failed:": command("deny"),
+            }
+        return [*describe_request(request), *(line for why, how in choices.items() for line in (why, f"  {how}"))]
+
+
+def describe_request(request: ApprovalRequest) -> list[str]:
+    """All that a person decides on. The arguments are never shortened, and as JSON they cannot forge a line."""
+    headline = f"{request.path} asks to run {request.tool_name}."
+    if request.kind == "in_doubt":
+        headline = f"{request.path} was cut off while running {request.tool_name}, which may have had its effect."
+    warning = ": the model had read outside content" if request.trust == "untrusted" else ""
+    return [
+        headline,
+        f"  arguments  {jsontext.dumps(request.input)}",
+        f"  trust      {request.trust}{warning}",
+        f"  kind       {request.kind} ({request.id})",
+        *([f"  note       {' '.join(request.note.split())}"] if request.note else []),
+    ]
+
+
+def _store_flag(location: str) -> list[str]:
+    places = [Path(each).expanduser().resolve() for each in (location, store_location(None), DEFAULT_STORE)]
+    return [] if len(set(places)) == 1 else ["--store", str(places[0])]
+
+
+def _program() -> list[str]:
+    """This installation's `bricks`, which need not be on the PATH."""
+    script = shutil.which("bricks", path=sysconfig.get_path("scripts"))
+    if script is None:
+        return ["bricks"] if Path(sys.argv[0]).stem == "bricks" else [sys.executable, "-m", "runtime.cli"]
+    if (found := shutil.which("bricks")) and Path(found).samefile(script):
+        return ["bricks"]
+    is_below = Path.cwd() in Path(script).parents[1:]
+    return [str(Path(script).relative_to(Path.cwd())) if is_below else script]

@@ -1,0 +1,69 @@
+"""The mode for people: progress on the screen, the answer on standard output, and the bill."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TextIO
+
+from runtime.cli.cost_tree import cost_tree
+from runtime.cli.modes.base import Mode
+from runtime.cli.screen import Footer, Line, Screen
+from runtime.cli.state import FinalState
+from runtime.cli.text import in_full, printable
+
+
+class Narrator(Protocol):
+    """Puts one family of events into words."""
+
+    def lines(self, event: Any) -> Sequence[Line | str]:
+        """What there is to say of `event`. A string is a header."""
+
+    def footer(self) -> Footer:
+        """What is going on right now. It is called on another thread."""
+
+    def last_line(self, state: FinalState) -> Line:
+        """How the run ended."""
+
+
+class HumanMode(Mode):
+    wants_deltas = True
+
+    def __init__(self, out: TextIO, screen: Screen, narrator: Narrator) -> None:
+        self._out = out
+        self._screen = screen
+        self._narrator = narrator
+        self._has_begun = False
+
+    def recall(self, earlier: Sequence[Any]) -> None:
+        for event in earlier:
+            self._narrator.lines(event)
+
+    def event(self, event: Any) -> None:
+        for line in self._narrator.lines(event):
+            if isinstance(line, str):
+                self._screen.say(line, "bold")
+            else:
+                self._screen.show(line)
+        if not self._has_begun:
+            self._has_begun = True
+            if self._screen.is_live:
+                self._screen.set_footer(self._narrator.footer)
+
+    def end(self, state: FinalState) -> None:
+        screen = self._screen
+        screen.set_footer(None)
+        if state.run_id is None:
+            return
+        if state.status == "done":
+            self._answer(state.output)
+        screen.say()
+        screen.show(self._narrator.last_line(state))
+        if state.usage.totals.calls:
+            screen.show(cost_tree(state.usage.report(), ascii=screen.is_ascii))
+        screen.drain()
+
+    def _answer(self, output: Any) -> None:
+        if self._has_begun and self._out.isatty():
+            self._screen.say()
+            self._screen.drain()
+        self._out.write(printable(in_full(output)).removesuffix("\n") + "\n")

@@ -1,0 +1,210 @@
+"""Puts a run's events into words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from runtime import events
+from runtime.cli.cost_tree import format_cost
+from runtime.cli.screen import Footer, Line, Mark, mark_of
+from runtime.cli.state import FinalState
+from runtime.cli.text import as_call, brief, counted, duration
+from runtime.events import RunEvent
+from runtime.usage import Tally
+
+Manner = Literal["terminal", "log", "timeline"]
+"""Streamed text passes through a terminal's footer and gets lines of its own in a log. A timeline has clock times."""
+
+_FOOTER_ROWS = 6
+_TAIL_CHARS = 50
+_LOG_LINE_CHARS = 160
+_ERROR_CHARS = 300
+_BAR_CELLS = 20
+
+
+@dataclass(slots=True)
+class _Invocation:
+    label: str
+    kind: events.Kind
+    began: datetime
+    items: int | None = None
+    """For a `for_each`, how many there are."""
+    items_done: int = 0
+
+
+class RunNarrator:
+    """The actions are model calls, tool calls, function nodes and inner Structures, each labelled with its path."""
+
+    def __init__(self, manner: Manner) -> None:
+        self._manner = manner
+        self._open: dict[str, _Invocation] = {}
+        self._maps: dict[str, _Invocation] = {}
+        self._streamed: dict[str, tuple[str, str]] = {}
+        """For each model call that is streaming, its label and the text that no line has shown yet."""
+        self._spent = Tally()
+        self._began: datetime | None = None
+        self._seconds = 0.0
+        """Spent running before `_began`, without the pauses."""
+
+    def lines(self, event: RunEvent) -> list[Line | str]:
+        if isinstance(event, (events.Opening, events.RunResume)):
+            said = self._opened(event)
+        elif isinstance(event, events.RunFinish):
+            said = self._finished(event)
+        elif isinstance(event, events.ModelEvent):
+            said = self._model(event, self._label(event))
+        else:
+            line = _other(event, self._label(event))
+            said = [line] if line else []
+        if self._manner != "timeline":
+            return said
+        clock = f"{event.at.astimezone():%H:%M:%S}"
+        return [each._replace(clock=clock) if isinstance(each, Line) else each for each in said]
+
+    def footer(self) -> Footer:
+        rows = [Line("note", each.label, _bar(each)) for each in list(self._maps.values())]
+        rows += [Line("text", label, " ".join(tail.split())) for label, tail in list(self._streamed.values())]
+        totals = self._spent.totals()
+        spent = [counted(totals.calls, "call"), counted(totals.total_tokens, "token"), self._cost_so_far()]
+        return Footer(rows[:_FOOTER_ROWS], [f"{self._elapsed(datetime.now(UTC)):.0f} s", *spent])
+
+    def last_line(self, state: FinalState) -> Line:
+        details = [counted(state.steps, "step"), duration(self._seconds)] if self._began is None else []
+        return Line(mark_of(state.status), "", state.status, [*details, f"run {state.run_id}"])
+
+    def _label(self, event: RunEvent) -> str:
+        invocation = self._open.get(event.call_id)
+        return invocation.label if invocation else event.path
+
+    def _elapsed(self, now: datetime) -> float:
+        began = self._began
+        return self._seconds + ((now - began).total_seconds() if began else 0)
+
+    def _cost_so_far(self) -> str:
+        totals = self._spent.totals()
+        return "cost unknown" if totals.unknown_calls and not totals.known_cost else f"{format_cost(totals)} so far"
+
+    # Invocations
+
+    def _opened(self, event: events.Opening | events.RunResume) -> list[Line | str]:
+        if isinstance(event, events.Opening):
+            self._open[event.call_id] = self._invocation(event)
+        invocation = self._open.get(event.call_id)
+        verb = {"run:queued": "queued", "run:resume": "resumed"}.get(event.type, "started")
+        if invocation is not None:
+            invocation.began = event.at
+            if invocation.items is not None:
+                self._maps[event.call_id] = invocation
+        if event.parent_id is None:
+            self._began = None if verb == "queued" else event.at
+            when = f" {event.at.astimezone():%Y-%m-%d %H:%M:%S}" if self._manner == "timeline" else ""
+            return [f"{event.brick_name}: run {event.run_id} {verb}{when}"]
+        if invocation is None or invocation.kind == "brick":
+            return []
+        return [Line("start", invocation.label, verb, [counted(invocation.items, "item")] if invocation.items else ())]
+
+    def _invocation(self, event: events.Opening) -> _Invocation:
+        label = event.path
+        if parent := self._open.get(event.parent_id or ""):
+            index = "" if parent.items is None else f"[{getattr(event, 'key', '')}]"
+            label = f"{parent.label}/{event.brick_name}{index}"
+        is_map = (event.shape or [""])[0] == "for_each" and isinstance(event.input, list)
+        return _Invocation(label, event.kind, event.at, len(event.input) if is_map else None)
+
+    def _finished(self, event: events.RunFinish) -> list[Line | str]:
+        self._maps.pop(event.call_id, None)
+        if event.parent_id is None:
+            self._seconds, self._began = self._elapsed(event.at), None
+            if self._manner == "timeline" and event.status != "done":
+                return [Line(mark_of(event.status), event.path, _ending(event))]
+            return []
+        invocation, parent = self._open.get(event.call_id), self._maps.get(event.parent_id)
+        if invocation is None:
+            return []
+        details = [duration((event.at - invocation.began).total_seconds())]
+        if parent is not None and (event.status == "done" or not event.halted):
+            parent.items_done = min(parent.items_done + 1, parent.items or 0)
+            details.append(f"{parent.items_done:,}/{parent.items:,} items")
+        if event.status == "done":
+            del self._open[event.call_id]
+            if event.handoff:
+                return [Line("note", invocation.label, f"hands off to {event.handoff}")]
+        if invocation.kind == "brick" and parent is None and event.status in ("done", "paused", "cancelled"):
+            return []  # its last call has said as much
+        return [Line(mark_of(event.status), invocation.label, _ending(event), details)]
+
+    # Model calls
+
+    def _model(self, event: events.ModelEvent, label: str) -> list[Line | str]:
+        if isinstance(event, events.ModelDelta):
+            return self._delta(event, label)
+        if not isinstance(event, events.ModelEnd):
+            return [Line("start", label, f"asks {event.model}")]
+        streamed = self._streamed.pop(event.call_id, None)
+        is_logged = streamed is not None and self._manner == "log"
+        said: list[Line | str] = [Line("text", label, streamed[1])] if is_logged and streamed and streamed[1] else []
+        details = [duration(event.duration_ms / 1000)]
+        if not isinstance(event, events.ModelError) or event.billed:
+            self._spent.add_call(event.usage, event.cost)
+            if self._manner != "terminal":
+                details += [counted(event.usage.total_tokens, "token")] if event.usage else []
+                details.append(self._cost_so_far())
+        if isinstance(event, events.ModelError):
+            return [*said, Line("failed", label, brief(event.error, _ERROR_CHARS), details)]
+        assert isinstance(event, events.ModelFinish)
+        if event.finish_reason != "stop":
+            problem = "was cut off" if event.finish_reason == "length" else "refused"
+            return [*said, Line("warning", label, f"{event.model} {problem}", details)]
+        if calls := event.message.tool_calls:
+            return [*said, Line("done", label, brief(f"wants {', '.join(call.name for call in calls)}"), details)]
+        return [*said, Line("done", label, "replied" if is_logged else f"replied {brief(event.message.text)}", details)]
+
+    def _delta(self, event: events.ModelDelta, label: str) -> list[Line | str]:
+        text = self._streamed.get(event.call_id, ("", ""))[1] + event.text
+        whole: list[str] = []
+        if self._manner == "log":
+            *whole, text = text.split("\n")
+            if len(text) > _LOG_LINE_CHARS:
+                head, _, text = text.rpartition(" ") if " " in text else (text, "", "")
+                whole.append(head)
+        self._streamed[event.call_id] = label, text if self._manner == "log" else text[-_TAIL_CHARS:]
+        return [Line("text", label, each) for each in whole if each.strip()]
+
+
+def _other(event: RunEvent, label: str) -> Line | None:
+    match event:
+        case events.ToolCalled() if not event.gated:
+            return Line("start", label, brief(as_call(event.tool_name, event.input)))
+        case events.ToolStart():
+            return Line("start", label, event.tool_name)
+        case events.ToolResult():
+            return Line("done", label, f"{event.tool_name} gave {brief(event.output)}", [_took(event)])
+        case events.ToolError():
+            mark: Mark = "failed" if event.reason in ("exception", "timeout") else "warning"
+            return Line(mark, label, f"{brief(event.tool_name)}: {brief(event.error, _ERROR_CHARS)}", [_took(event)])
+        case events.ApprovalRequested():
+            need = "is in doubt" if event.kind == "in_doubt" else "needs approval"
+            return Line("warning", label, f"{brief(as_call(event.tool_name, event.input))} {need}", [event.approval_id])
+        case events.ApprovalResolved():
+            call = event.tool_name if event.arguments is None else brief(as_call(event.tool_name, event.arguments))
+            return Line("note", label, f"{call} {event.decision}{f' by {event.by}' if event.by else ''}")
+        case events.ContextTrimmed():
+            return Line("warning", label, "the context overflowed, so the model is sent less of it")
+        case events.AppEvent():
+            return Line("note", label, f"{event.name} {'' if event.data is None else brief(event.data)}".strip())
+    return None
+
+
+def _took(event: events.ToolResult | events.ToolError) -> str:
+    return duration(event.duration_ms / 1000)
+
+
+def _ending(event: events.RunFinish) -> str:
+    return f"{event.status}: {brief(event.error, _ERROR_CHARS)}" if event.error else event.status
+
+
+def _bar(invocation: _Invocation) -> str:
+    filled = _BAR_CELLS * invocation.items_done // (invocation.items or 1)
+    return f"{'█' * filled}{'░' * (_BAR_CELLS - filled)} {invocation.items_done:,}/{invocation.items:,} items"

@@ -1,0 +1,148 @@
+"""One command's time with a run, which ends in one final state and one exit code whatever happens."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, NoReturn, Self, TextIO
+
+import anyio
+
+from runtime.cli import exits
+from runtime.cli.asking import Asker, someone_is_there
+from runtime.cli.hints import Hints
+from runtime.cli.logs import show_logs
+from runtime.cli.modes.base import Mode, ModeFlags
+from runtime.cli.modes.human import HumanMode
+from runtime.cli.modes.machine import machine_mode
+from runtime.cli.narrator import RunNarrator
+from runtime.cli.options import current_user
+from runtime.cli.screen import Screen
+from runtime.cli.signals import catch_signals
+from runtime.cli.state import FinalState, StoredRun
+from runtime.cli.streams import claim_stdout, has_reader
+from runtime.cli.text import printable
+from runtime.errors import BricksError, RunCancelled, RunError, describe, root_cause
+from runtime.options import Options
+from runtime.result import RunResult
+from runtime.runnable import Runnable
+from runtime.team import members
+from runtime.threads import threads_left_running
+
+Work = Callable[[Options], Awaitable[RunResult[Any]]]
+
+_INTERRUPTED = "The command was interrupted."
+
+
+class Session:
+    """Use it with `with`, around everything that can fail: even a target that does not load gets a final state."""
+
+    def __init__(self, mode: Mode, out: TextIO, screen: Screen) -> None:
+        self.mode = mode
+        self.screen = screen
+        self._out = out
+        self.hints: Hints | None = None
+        self._ending = threading.Lock()
+        show_logs(screen)
+
+    @classmethod
+    def open(cls, flags: ModeFlags, *, timeline: bool = False) -> Self:
+        """For a command of `bricks`. A `timeline` is the command's whole product, so it goes to standard output."""
+        out = claim_stdout()
+        screen = Screen(sys.stderr)
+        if mode := machine_mode(flags, out, "bricks"):
+            return cls(mode, out, screen)
+        screen = Screen(out) if timeline else screen
+        narrator = RunNarrator("timeline" if timeline else "terminal" if screen.is_live else "log")
+        return cls(HumanMode(out, screen, narrator), out, screen)
+
+    @property
+    def has_reader(self) -> bool:
+        return has_reader(self._out)
+
+    def __enter__(self) -> Self:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is a run to cancel
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or self._ending.locked():
+            return
+        if isinstance(error, KeyboardInterrupt):
+            self.end(FinalState.without_a_run("cancelled", _INTERRUPTED))
+        else:
+            self.end(FinalState.without_a_run("failed", describe(root_cause(error))), error)
+        sys.exit(exits.code_of_error(error))
+
+    def drive(self, team: Runnable[Any], options: Options, work: Work) -> NoReturn:
+        """Await `work`, which starts or resumes the run `options.run_id`, and exit with the code for how it ends."""
+        has_handler = options.runtime is not None and options.runtime.on_approval is not None
+        for path, member in members(team, team.name):
+            self.screen.make_room_for(path)
+            has_handler |= member._on_approval is not None
+        if not has_handler and someone_is_there():
+            options.on_approval, options.approver = Asker(self.screen).ask, current_user()
+        if self.mode.wants_deltas:
+            options.stream = self.mode.event
+        else:
+            options.on_run_event = self.mode.event
+        sys.exit(anyio.run(self._drive, options, work))
+
+    def end(self, state: FinalState, error: BaseException | None = None) -> None:
+        if not self._ending.acquire(blocking=False):
+            return
+        self.screen.release()
+        try:
+            self.mode.end(state)
+        finally:
+            self.screen.drain()
+            gap = "\n" if isinstance(self.mode, HumanMode) and state.run_id else ""
+            if error is not None:
+                print(gap + printable(exits.explain(error).rstrip()), file=sys.stderr)
+            if self.hints and (steps := self.hints.next_steps(state)):
+                self.screen.say(gap + "\n".join(steps))
+                self.screen.drain()
+
+    async def _drive(self, options: Options, work: Work) -> int:
+        assert options.runtime is not None and options.run_id is not None
+        stored = StoredRun(options.runtime, options.run_id)
+        with catch_signals(lambda: self._give_up(stored)) as scope:
+            async with options.runtime:
+                state, error = await _outcome(work, options, scope)
+            self.end(state, error)
+            code = exits.code_of_status(state.status)
+            if scope.cancel_called or threads_left_running():
+                exits.exit_now(code)
+        return code
+
+    def _give_up(self, stored: StoredRun) -> NoReturn:
+        """Leave a run that will not be cancelled. To its journal this is a kill, after which it can be resumed."""
+        state = FinalState.without_a_run("interrupted", _INTERRUPTED)
+        try:
+            with suppress(BricksError):
+                anyio.run(stored.read)
+                state = FinalState.of(stored.record, "interrupted", _INTERRUPTED)
+            self.end(state)
+        finally:
+            exits.exit_now(exits.INTERRUPTED)
+
+
+async def _outcome(work: Work, options: Options, scope: anyio.CancelScope) -> tuple[FinalState, BaseException | None]:
+    """How the run ends, and the error to show if there is one."""
+    results: list[RunResult[Any]] = []
+    error: BaseException | None = None
+    options.on_end = results.append
+    with scope:
+        try:
+            results.append(await work(options))
+        except RunError as raised:
+            results.append(raised.result)
+            error = None if isinstance(raised, RunCancelled) else raised
+        except (SystemExit, KeyboardInterrupt) as raised:  # from the user's code, which gets its traceback
+            error = raised
+    if not results:
+        return FinalState.without_a_run("cancelled", _INTERRUPTED), error
+    result = results[-1]
+    return FinalState.of(result._record, result.status, result.stop_reason), error

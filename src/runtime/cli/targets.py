@@ -1,0 +1,116 @@
+"""Finds the team that `file.py:name` or `module:name` means, and the Runtime that goes with it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from runtime.cli.exits import users_frames
+from runtime.cli.options import store_location
+from runtime.errors import BricksError, ConfigError
+from runtime.runnable import Runnable
+from runtime.runtime import Runtime
+
+_files: dict[Path, ModuleType] = {}
+"""Like a module, a file runs once however many targets name it."""
+
+
+@dataclass(frozen=True)
+class Target:
+    team: Runnable[Any]
+    module: ModuleType
+    origin: dict[str, str]
+    """What a run stores, so that a later command in any folder loads the same team in the same way."""
+
+    def runtime(self, store: str | None, trace: bool = False) -> Runtime:
+        """The module's own, under the flags. Its store is `--store`, else its own, else the default."""
+        own = getattr(self.module, "runtime", None)
+        runtime = own if isinstance(own, Runtime) else self.team._runtime or Runtime()
+        if runtime.store is None:
+            store = store_location(store)
+        prices = None
+        if "prices" in self.origin:
+            from runtime.price_files import load_prices
+
+            prices = load_prices(self.origin["prices"])
+        return runtime._variant(store=store, prices=prices, tracing=trace)
+
+
+def load_target(text: str, *, model: str | None = None, prices: str | None = None, folder: str | None = None) -> Target:
+    """Import a target. A module's name is looked for in `folder` first, which is the current one by default."""
+    if model is not None:
+        if not all(model.partition(":")):
+            raise ConfigError(f"The model {model!r:.100} must be written provider:model, such as openai:gpt-6-luna.")
+        os.environ["BRICKS_MODEL"] = model
+    source, _, name = text.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ConfigError(f"{text!r:.300} is no target. Write file.py:name or module:name, such as team.py:team.")
+    try:
+        if source.endswith(".py") or "/" in source or os.sep in source:
+            path = Path(source).expanduser().resolve()
+            module, origin = _import_file(path), {"target": f"{path}:{name}"}
+        else:
+            folder = folder or str(Path.cwd())
+            module, origin = _import_module(source, folder), {"target": text, "folder": folder}
+    except BricksError as error:
+        if frames := users_frames(error):
+            error.add_note(f"{frames[0].filename}, line {frames[0].lineno}")
+        raise
+    if model := os.environ.get("BRICKS_MODEL"):
+        origin["model"] = model
+    if prices is not None:
+        origin["prices"] = str(Path(prices).expanduser().resolve())
+    return Target(_find_team(module, source, name), module, origin)
+
+
+def _import_file(path: Path) -> ModuleType:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (Path raises for a bad name)
+        raise ConfigError(f"The target's file {path} does not exist or cannot be read. Check the path.")
+    if (loaded := _files.get(path)) is not None:
+        return loaded
+    root, names = path.parent, [path.stem]
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root, names = root.parent, [root.name, *names]
+    if len(names) > 1 and path.stem.isidentifier() and names[0] not in sys.modules:
+        return _import_module(".".join(names), str(root))  # as part of its package, for its relative imports
+    sys.path.insert(0, str(path.parent))
+    is_taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
+    loader = SourceFileLoader(f"_target_{path.stem}" if is_taken else path.stem, str(path))
+    spec = importlib.util.spec_from_file_location(loader.name, path, loader=loader)
+    assert spec is not None
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    _files[path] = module
+    return module
+
+
+def _import_module(name: str, folder: str) -> ModuleType:
+    missing = ConfigError(f"There is no module {name!r:.200} in {folder} or installed. For a file, write file.py:name.")
+    if not all(name.split(".")):
+        raise missing
+    sys.path.insert(0, folder)
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise missing from None
+        raise
+
+
+def _find_team(module: ModuleType, source: str, name: str) -> Runnable[Any]:
+    team = getattr(module, name, None)
+    if isinstance(team, Runnable):
+        return team
+    problem = f"{source} has no {name!r}."
+    if hasattr(module, name):
+        problem = f"{source}:{name} is of the type {type(team).__name__}, not a Brick or a Structure."
+    others = [each for each, value in vars(module).items() if isinstance(value, Runnable)]
+    remedy = f"Choose one of: {', '.join(others[:20])}." if others else "Declare one at the top level of the module."
+    raise ConfigError(f"{problem} {remedy}")

@@ -1,0 +1,45 @@
+"""Values as text that is safe to put on a terminal."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from runtime import jsontext
+
+# Controls, line and direction overrides, lone surrogates and invisible tags: all that can move, hide or reorder text.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e001f]")
+
+
+def printable(text: str) -> str:
+    """`text` with its escape codes spelled out. Line breaks and tabs stay."""
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def brief(value: Any, limit: int = 160) -> str:
+    """The start of a value, on one line."""
+    text = jsontext.as_text(value)
+    return " ".join(text[:limit].split()) + ("..." if len(text) > limit else "")
+
+
+def in_full(value: Any) -> str:
+    """Text as it is, and the rest as indented JSON."""
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def as_call(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={jsontext.dumps(value)}' for key, value in arguments.items())})"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
