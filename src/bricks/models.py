@@ -30,15 +30,36 @@ class Model:
 
 ModelSpec = str | Model | Provider | Sequence[str | Model | Provider]
 
-Swap = Callable[[str, Callable[[], list[Model]]], list[Model]]
+
+@dataclass(frozen=True)
+class Swap:
+    """What `bricks.testing` puts between Bricks and the models that they declare."""
+
+    override: Callable[[str], ModelSpec] | None = None
+    """Given a brick path, what to use as if the Brick had declared it."""
+    replay: Callable[[str], list[Model]] | None = None
+    """Given a brick path, the models that answer from a recording. It wins over `override`."""
+    record: Callable[[Model], Model] | None = None
+
+
 model_swap: ContextVar[Swap | None] = ContextVar("bricks_model_swap", default=None)
-"""Set by `bricks.testing`. Given a brick path and a way to get its declared models, it returns those to use."""
+
+
+def models_are_replaced() -> bool:
+    """Whether `models_at` ignores what a Brick declares, so that a function which chooses it need not be called."""
+    swap = model_swap.get()
+    return swap is not None and (swap.override is not None or swap.replay is not None)
 
 
 def models_at(path: str, spec: ModelSpec | None) -> list[Model]:
     """The models to try in order, for the Brick at `path` that declares `spec`."""
     swap = model_swap.get()
-    return swap(path, lambda: _declared(path, spec)) if swap else _declared(path, spec)
+    if swap is None:
+        return _declared(path, spec)
+    if swap.replay is not None:
+        return swap.replay(path)
+    models = _declared(path, swap.override(path) if swap.override else spec)
+    return list(map(swap.record, models)) if swap.record else models
 
 
 def to_models(spec: ModelSpec) -> list[Model]:

@@ -1,5 +1,9 @@
 """Testing teams without a network."""
 
+from bricks.testing.cassettes import cassette
+from bricks.testing.overrides import override
+from bricks.testing.recording import record_provider, replay_provider
 from bricks.testing.scripted import ScriptedProvider, call
+from bricks.testing.steps import RecordedStep
 
-__all__ = ["ScriptedProvider", "call"]
+__all__ = ["RecordedStep", "ScriptedProvider", "call", "cassette", "override", "record_provider", "replay_provider"]

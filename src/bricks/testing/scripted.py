@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import anyio.lowlevel
-
 from bricks.provider import ModelReply, ModelRequest, Provider
+from bricks.testing.playback import FREE, deliver
 from runtime.errors import ConfigError
 from runtime.jsontext import as_text
 from runtime.messages import ToolCall
-from runtime.prices import Price
 from runtime.signatures import resolved
 from runtime.usage import Usage
 from runtime.values import ANY
-
-_FREE = {"input": 0, "output": 0}
 
 
 def call(tool_name: str, /, **arguments: Any) -> ToolCall:
@@ -34,6 +29,7 @@ class ScriptedProvider(Provider):
     """
 
     default_model = "script"
+    default_price = FREE
 
     def __init__(
         self,
@@ -45,7 +41,6 @@ class ScriptedProvider(Provider):
         if isinstance(script, str) or not (callable(script) or isinstance(script, Iterable)):
             raise ConfigError("A script is a list of replies or a function, as in ScriptedProvider(['Hello']).")
         self.name = name
-        self.default_price = Price.model_validate(_FREE)
         self.requests: list[ModelRequest] = []
         """The requests that a list has answered. A function sees its own."""
         self._script = script if callable(script) else list(script)
@@ -55,17 +50,7 @@ class ScriptedProvider(Provider):
         scripted = (
             await resolved(self._script(request)) if callable(self._script) else self._next(self._script, request)
         )
-        reply = self._as_reply(scripted)
-        cap = request.settings.get("max_output_tokens")
-        if cap is not None and reply.usage is not None and reply.usage.output_tokens > cap:
-            text = reply.text[: len(reply.text) * cap // reply.usage.output_tokens]
-            usage = reply.usage.model_copy(update={"output_tokens": cap})
-            reply = ModelReply(text=text, usage=usage, finish_reason="length")
-        if request.on_text is not None:
-            for word in re.findall(r"\S+\s*|\s+", reply.text):
-                request.on_text(word)
-                await anyio.lowlevel.checkpoint()
-        return reply
+        return await deliver(self._as_reply(scripted), request)
 
     def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
         return self._usage.input_tokens if self._usage else super().input_bound(request, counted, tokens)

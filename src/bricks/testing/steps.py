@@ -1,0 +1,87 @@
+"""What a recording keeps of a model step.
+
+Left out are settings, which budgets change and whose extras may hold credentials, and the ids of tool calls, which
+depend on the order in which parallel branches ran.
+"""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import Any, Literal, Self
+
+from bricks.provider import ModelReply, ModelRequest
+from runtime.messages import Frozen, Message, Role
+from runtime.values import copied
+
+VERSION: Literal[1] = 1
+
+
+class RecordedTool(Frozen):
+    """A tool that the model was offered."""
+
+    name: str
+    description: str = ""
+
+
+class RecordedCall(Frozen):
+    """A tool call in an earlier reply."""
+
+    name: str
+    input: dict[str, Any]
+
+
+class RecordedMessage(Frozen):
+    """A message of a request."""
+
+    role: Role
+    text: str = ""
+    files: tuple[str, ...] = ()
+    """The media type and hash of each."""
+    tool_calls: tuple[RecordedCall, ...] = ()
+    tool_name: str | None = None
+    is_error: bool = False
+
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        return cls(
+            role=message.role,
+            text=message.text,
+            files=tuple(f"{file.media_type} sha256:{sha256(file.data).hexdigest()}" for file in message.files),
+            tool_calls=tuple(RecordedCall(name=each.name, input=copied(each.input)) for each in message.tool_calls),
+            tool_name=message.tool_name,
+            is_error=message.is_error,
+        )
+
+
+class RecordedRequest(Frozen):
+    """What a model was asked."""
+
+    path: str = ""
+    instructions: str = ""
+    tools: tuple[RecordedTool, ...] = ()
+    output: str | None = None
+    """The name of the output's schema."""
+    messages: tuple[RecordedMessage, ...] = ()
+
+    @classmethod
+    def opening_of(cls, request: ModelRequest) -> Self:
+        """All but the messages."""
+        tools = tuple(RecordedTool(name=each.name, description=each.description) for each in request.tools)
+        output = request.output.name if request.output else None
+        return cls(path=request.path, instructions=request.instructions, tools=tools, output=output)
+
+    @classmethod
+    def of(cls, request: ModelRequest) -> Self:
+        messages = tuple(map(RecordedMessage.of, request.messages))
+        return cls.opening_of(request).model_copy(update={"messages": messages})
+
+
+class RecordedStep(Frozen):
+    """One request and the model's reply. Keep it as `model_dump_json()`, and give it to `replay_provider`."""
+
+    version: Literal[1] = VERSION
+    provider: str
+    model: str
+    """The provider's id of the model."""
+    request: RecordedRequest
+    reply: ModelReply
