@@ -6,7 +6,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
+
+from pydantic import Field
 
 from runtime import jsontext
 from runtime.errors import ConfigError
@@ -93,8 +95,10 @@ class ModelReply(Frozen):
     """`length` if it was cut off. A reply that calls tools ends with `stop` too."""
     usage: Usage | None = None
     """`None` if the provider reported none, which is not the same as zero."""
-    cost: Money | None = None
+    cost: Annotated[Money, Field(le=10**6)] | None = None
     """In dollars, if the provider reports its own charge. It wins over any price table."""
+    terms: dict[str, str] | None = None
+    """What the reply says it was served under, where that changes the price: `service_tier`, `speed`."""
     state: Any = None
     """Plain JSON that must go back to this model with this message, such as signed reasoning."""
 
@@ -111,6 +115,8 @@ class Provider(ABC):
     """How often a retryable `ProviderError` is tried again."""
     max_concurrency: int | None = None
     """How many calls may be in flight at once, on each event loop."""
+    min_output_tokens: int = 1
+    """A budget stops the run rather than send a lower output cap."""
     default_model: str | None = None
     """If set, the provider can be a Brick's `model` as it is."""
     default_price: Price | None = None

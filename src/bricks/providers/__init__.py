@@ -13,14 +13,11 @@ from bricks.provider import ModelReply, ModelRequest, Provider, Schema
 from bricks.providers.anthropic import Anthropic
 from bricks.providers.openai_chat import OpenAIChat
 from bricks.providers.openai_responses import OpenAIResponses
-from runtime.messages import Message, ToolCall
-from runtime.usage import Usage
 
 __all__ = [
     "Anthropic",
     "AuthError",
     "ContextOverflowError",
-    "Message",
     "ModelReply",
     "ModelRequest",
     "OpenAIChat",
@@ -32,6 +29,4 @@ __all__ = [
     "RefusalError",
     "Schema",
     "ServerError",
-    "ToolCall",
-    "Usage",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from bricks.errors import ContextOverflowError, ServerError
 from bricks.provider import ModelReply
-from bricks.providers.reader import Reader, count, json_object, text_of, tool_call, update_counts
+from bricks.providers.reader import Reader, count, json_object, terms_in, text_of, tool_call, update_counts
 from bricks.providers.wire import Json, encode, well_formed
 from runtime.messages import FinishReason, ToolCall
 from runtime.usage import Usage
@@ -102,7 +102,9 @@ class AnthropicReader(Reader):
             text = text_of((self._stop.get("stop_details") or {}).get("explanation")) or text
         cut_off = blocks[-1] if blocks and self._stop.get("stop_reason") == "max_tokens" else None
         calls = tuple(_call(block, cut_off=block is cut_off) for block in blocks if block["type"] == "tool_use")
-        return ModelReply(text=text, tool_calls=calls, finish_reason=reason, usage=self.usage())
+        return ModelReply(
+            text=text, tool_calls=calls, finish_reason=reason, usage=self.usage(), terms=terms_in(self._counts)
+        )
 
     def blocks(self) -> list[Json]:
         """The finished reply's blocks as they go back, with a gap for each tool call."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from bricks.errors import ServerError
 from bricks.provider import ModelReply
-from bricks.providers.reader import Reader, json_object, openai_usage, text_of, tool_call, update_counts
+from bricks.providers.reader import Reader, json_object, openai_usage, terms_in, text_of, tool_call, update_counts
 from bricks.providers.wire import Json, encode, well_formed
 from runtime.messages import FinishReason
 from runtime.usage import Usage
@@ -46,6 +46,7 @@ class ChatReader(Reader):
         self._calls: list[_Call] = []
         self._call_at: dict[Any, _Call] = {}
         self._finish_reason = ""
+        self._terms: dict[str, str] = {}
         self._counts: Json = {}
         self._counts_are_final = False
 
@@ -72,10 +73,12 @@ class ChatReader(Reader):
             finish_reason="refusal" if refusal else _finish_reason(self._finish_reason),
             usage=self.usage(),
             state=self._state(),
+            terms=self._terms,
         )
 
     def _read(self, chunk: Json, part: str) -> str:
         text = ""
+        self._terms |= terms_in(chunk)
         if chunk.get("error") or chunk.get("object") == "error":
             self.error = chunk.get("error") or chunk
         if chunk.get("choices"):

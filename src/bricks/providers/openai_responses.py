@@ -21,6 +21,7 @@ class OpenAIResponses(HTTPProvider):
     """OpenAI's Responses API. Each request carries the whole history, and asks the server to store nothing."""
 
     name = "openai"
+    min_output_tokens = 16
     _api = ResponsesReader.api
     _path = "/responses"
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bricks.errors import ServerError
 from bricks.provider import ModelReply
-from bricks.providers.reader import Reader, openai_usage, text_of, tool_call
+from bricks.providers.reader import Reader, openai_usage, terms_in, text_of, tool_call
 from bricks.providers.wire import Json, well_formed
 from runtime.messages import FinishReason, ToolCall
 from runtime.usage import Usage
@@ -62,6 +62,7 @@ class ResponsesReader(Reader):
             finish_reason="refusal" if refusal else self._finish_reason(usage),
             usage=usage,
             state=self._state(),
+            terms=terms_in(self._response),
         )
 
     def _finish_reason(self, usage: Usage | None) -> FinishReason:

@@ -17,6 +17,7 @@ from runtime.money import EXACT
 from runtime.usage import Usage
 
 MAX_TOOL_CALLS = 1024
+_TERMS = ("service_tier", "speed", "inference_geo")
 _MAX_TOKENS = 10**10
 _MAX_CHARGE = 10**6
 
@@ -92,6 +93,11 @@ def update_counts(counts: Json, latest: Any) -> None:
             update_counts(counts[name], value)
         elif value is not None:
             counts[name] = value
+
+
+def terms_in(fields: Json) -> dict[str, str]:
+    """Those that can change a call's price."""
+    return {name: fields[name][:64] for name in _TERMS if isinstance(fields.get(name), str)}
 
 
 def count(counts: Any, *path: str, required: bool = False) -> int:
