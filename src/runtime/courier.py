@@ -16,6 +16,8 @@ from runtime.current import current_scope
 logger = logging.getLogger("bricks")
 
 CATCH_UP_SECONDS = 5.0
+HURRIED_SECONDS = 1.0
+"""The same, when the run's caller was cancelled."""
 MAX_DELTA_BACKLOG = 1000
 
 
@@ -74,10 +76,10 @@ class Courier:
             self._tasks.start_soon(self._follow, lane)
         lane.backlog.append(rest)
 
-    def finish(self, seconds: float = CATCH_UP_SECONDS) -> None:
+    def finish(self, *, hurried: bool) -> None:
         """Give those that are behind a bounded time. The run's task group waits for them."""
         for lane in self._lanes.values():
-            lane.scope.deadline = anyio.current_time() + seconds
+            lane.scope.deadline = anyio.current_time() + (HURRIED_SECONDS if hurried else CATCH_UP_SECONDS)
 
     async def _follow(self, lane: _Lane) -> None:
         with lane.scope:

@@ -40,14 +40,23 @@ class RunEvent(BaseModel):
 
     def detached(self) -> Self:
         """A copy that can be changed without touching the journal."""
-        twin = self.__copy__()
-        fields = twin.__dict__
-        for name, value in fields.items():
-            if not isinstance(value, (datetime, Usage, Price, Budget, Spend)):
-                fields[name] = copied(value)
+        twin: Self = _clone(self)
         return twin
 
 
+def _clone(value: Any) -> Any:
+    """`deepcopy` for what events hold, at a fraction of its cost."""
+    if isinstance(value, BaseModel):
+        value = value.__copy__()
+        value.__dict__.update({name: _clone(each) for name, each in value.__dict__.items() if type(each) not in _FIXED})
+    elif isinstance(value, dict):
+        value = {name: _clone(each) for name, each in value.items()}
+    elif isinstance(value, (list, tuple)):
+        value = type(value)(map(_clone, value))
+    return value
+
+
+_FIXED = frozenset({str, int, float, bool, type(None), datetime})
 Observer = Callable[[RunEvent], object]
 
 
@@ -63,6 +72,8 @@ class Opening(RunEvent):
     tags: dict[str, str] | None = None
     budget: Budget | None = None
     conversation: str | None = None
+    traceparent: str | None = None
+    """The trace that resumes continue, in the W3C's notation."""
     origin: dict[str, str] | None = None
     """How the host that started the run finds its team again."""
 
@@ -112,6 +123,7 @@ class RunFinish(RunEvent):
     output: Any = None
     trust: Trust = "trusted"
     error: str | None = None
+    error_type: str | None = None
     halted: bool = False
     """It ended because something above it had to, so its caller had no chance to handle the error."""
     handoff: str | None = None
@@ -177,6 +189,7 @@ class ModelError(ModelEnd):
 
     type: Literal["model:error"] = "model:error"
     error: str
+    error_type: str | None = None
     billed: bool = True
     """False if the request was refused or never sent. It then costs nothing and is not counted as a call."""
 

@@ -68,6 +68,7 @@ class Invocation:
             self.depth, self.max_depth = 1, run.runtime.max_depth
             self.deps: Any = None
             self.observers: tuple[Observer, ...] = run.runtime._observers
+            self.watch(run.spans)
             self.on_approval: tuple[ApprovalHandler, str] | None = None
             self.streamed = False
             self.meters: tuple[Meter, ...] = ()
@@ -261,9 +262,9 @@ class Invocation:
         elif isinstance(error, Halt) and error.owner is self and error.error is not None:
             error = error.error
         if isinstance(error, Halt):
-            self._finish(error.status, error=error.error and describe(error.error), halted=True)
+            self._finish(error.status, **_error_fields(error.error), halted=True)
         elif isinstance(error, Exception):
-            self._finish("stopped" if isinstance(error, LimitReached) else "failed", error=describe(error))
+            self._finish("stopped" if isinstance(error, LimitReached) else "failed", **_error_fields(error))
         else:
             self._finish("cancelled", halted=True)
         return error
@@ -272,3 +273,7 @@ class Invocation:
         self.record.finish = self.emit(
             RunFinish, brick_name=self.runnable.name, status=status, steps=self.steps, trust=self.trust, **fields
         )
+
+
+def _error_fields(error: Exception | None) -> dict[str, str]:
+    return {} if error is None else {"error": describe(error), "error_type": type(error).__name__}

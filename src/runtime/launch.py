@@ -30,6 +30,7 @@ from runtime.values import ANY, Value, copied
 if TYPE_CHECKING:
     from runtime.runnable import Runnable
     from runtime.runtime import Runtime
+    from runtime.spans import Spans
 
 OpeningT = TypeVar("OpeningT", bound=Opening)
 
@@ -48,8 +49,10 @@ async def start(runnable: Runnable[Any], input: Any, options: Options, runtime: 
     value = ANY.capture(input, f"The input of {runnable.name}")
     check_team(runnable, runnable.name)
     depth = _depth_here(runnable, runtime)
-    first = _first_event(RunStart, runnable, value, options)
-    run = Run(runtime, await runtime._store.create(first))
+    first, spans = _first_event(RunStart, runnable, value, options), _spans(runtime)
+    if spans is not None:
+        first.traceparent = spans.open_root(first)
+    run = Run(runtime, await runtime._store.create(first), spans)
     root = Invocation(run, runnable, value, None)
     root.record, root.depth = Record(first), depth
     root.configure(options)
@@ -79,6 +82,8 @@ def join_sync(scope: Scope, runnable: Runnable[Any], input: Any, options: Option
 
 async def submit(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> str:
     first = _first_event(RunQueued, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
+    if spans := _spans(runtime):
+        first.traceparent = spans.callers_trace()
     try:
         await runtime._store.enqueue(first)
     except RunExists:
@@ -103,20 +108,28 @@ async def resume(
         verdicts = check_decisions(records, decisions or {}, by)
         if not record.done:
             check_team(runnable, runnable.name)
-        run, opening = Run(runtime, journal), record.start
+        run, opening = Run(runtime, journal, _spans(runtime, records)), record.start
         root = Invocation(
             run, runnable, Value(copied(opening.input), opening.input, opening.trust == "untrusted"), None
         )
         root.depth = _depth_here(runnable, runtime)
         root.configure(options)
-        root.reenter(record)
-        root.budget = options.budget or record.stored_budget()
         events = run.reopen(root, records, options, verdicts)
+        root.reenter(record)
+        root.budget = record.stored_budget()
     except BaseException:
         with anyio.CancelScope(shield=True):
             await journal.close()
         raise
     return await run.drive(root, events, options)
+
+
+def _spans(runtime: Runtime, records: dict[str, Record] | None = None) -> Spans | None:
+    if not runtime.tracing:
+        return None
+    from runtime.spans import Spans
+
+    return Spans(records or {})
 
 
 def _depth_here(runnable: Runnable[Any], runtime: Runtime) -> int:

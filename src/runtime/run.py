@@ -10,7 +10,7 @@ import anyio
 from runtime.approvals import Verdict
 from runtime.branches import Halt
 from runtime.conversation import Turn
-from runtime.courier import CATCH_UP_SECONDS, Courier, logger
+from runtime.courier import Courier, logger
 from runtime.errors import BricksError, describe
 from runtime.events import Opening, RunEvent, RunQueued, RunResume, RunStart, Status
 from runtime.invocation import Invocation
@@ -23,17 +23,17 @@ from runtime.threads import Loop
 
 if TYPE_CHECKING:
     from runtime.runtime import Runtime
-
-_CATCH_UP_WHEN_CANCELLED = 1.0
+    from runtime.spans import Spans
 
 
 class Run:
     """What all the invocations of a run share."""
 
-    def __init__(self, runtime: Runtime, journal: Journal) -> None:
+    def __init__(self, runtime: Runtime, journal: Journal, spans: Spans | None) -> None:
         self.id = journal.run_id
         self.runtime = runtime
         self.journal = journal
+        self.spans = spans
         self.loop = Loop()
         self.active = 0
         self.holders: dict[str, str] = {}
@@ -61,14 +61,14 @@ class Run:
         journal, record = self.journal, root_of(records)
         if record.done:
             return []
-        before = len(journal.events)
+        before, call_id = len(journal.events), record.start.call_id
         given = {"tags": None if options.tags is None else dict(options.tags), "budget": options.budget}
         fields = {name: value for name, value in given.items() if value is not None}
         if isinstance(record.start, RunQueued):
             queued = {name: getattr(record.start, name) for name in Opening.model_fields.keys() - RunEvent.model_fields}
-            record.start = journal.append(RunStart, root.path, root.call_id, None, queued | fields)
+            record.start = journal.append(RunStart, root.path, call_id, None, queued | fields)
         else:
-            journal.append(RunResume, root.path, root.call_id, None, {"brick_name": root.runnable.name} | fields)
+            journal.append(RunResume, root.path, call_id, None, {"brick_name": root.runnable.name} | fields)
         record.events.append(journal.events[-1])
         record.finish = None
         close_cut_off_calls(journal, records)
@@ -96,7 +96,7 @@ class Run:
                 root.emit(RunQueued, brick_name=root.runnable.name, kind=root.runnable._kind)
             if options.on_end is not None and (finish := root.record.finish):
                 options.on_end(RunResult(root, finish.status, finish.error))
-            self.courier.finish(_CATCH_UP_WHEN_CANCELLED if interrupted else CATCH_UP_SECONDS)
+            self.courier.finish(hurried=interrupted)
             error = await self._close(error, interrupted)
         try:
             return _conclude(root, error)

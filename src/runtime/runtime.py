@@ -33,6 +33,7 @@ _CANCEL_WAIT_SECONDS = 10
 class Runtime:
     """`store` is a SQLite path or a `Checkpointer`. Without one, a journal lives as long as its result does.
 
+    `tracing` makes OpenTelemetry spans and metrics. `max_depth` is how deeply Runnables may nest in one run.
     `async with` closes the store at the end. Forgetting to loses nothing, since a run stores its own events.
     """
 

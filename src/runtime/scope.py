@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from hashlib import sha256
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -32,8 +33,6 @@ class Scope:
     end before its children do, and it raises a child's halt again however the code ends.
     """
 
-    __slots__ = ("_children", "_halt", "_idle", "_token", "abandoned", "closed", "invocation", "tool_call_id")
-
     def __init__(self, invocation: Invocation, tool_call_id: str | None = None) -> None:
         self.invocation = invocation
         self.tool_call_id = tool_call_id
@@ -41,15 +40,20 @@ class Scope:
         self._children: set[anyio.CancelScope] = set()
         self._idle: anyio.Event | None = None
         self._halt: Halt | None = None
+        self._leave_span: Callable[[], None] | None = None
 
     async def __aenter__(self) -> Scope:
         self._token = current_scope.set(self)
+        if spans := self.invocation.run.spans:
+            self._leave_span = spans.enter(self.invocation.call_id, self.tool_call_id)
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         current_scope.reset(self._token)
+        if self._leave_span is not None:
+            self._leave_span()
         self.closed = True
         self.abandoned = error is not None and not isinstance(root_cause(error), (Exception, Halt))
         if self._children:
