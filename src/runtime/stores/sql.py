@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple, TypeVar
 
 from runtime import jsontext
 from runtime.approvals import Verdict
 from runtime.conversation import Turn
-from runtime.errors import NotFound, StoreError
+from runtime.errors import NotFound
 from runtime.events import Opening, RunEvent
 from runtime.journal import Journal
 from runtime.stores import reports
 from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists
 from runtime.stores.database import Connection, Database
 from runtime.stores.integrity import check_sequence, damaged
+from runtime.stores.leases import Leases, release
 from runtime.stores.rows import Row, from_row, part_reader
-from runtime.stores.sql_journal import Batch, SqlJournal, release
+from runtime.stores.sql_journal import Batch, SqlJournal
 from runtime.stores.turns import OTHER_TURN, earlier_turns, take_turn
 
 T = TypeVar("T")
@@ -43,11 +43,8 @@ class _StoredRun(NamedTuple):
 class SqlStore(Store):
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._journals: dict[str, Journal] = {}
-        """The runs owned through this store, by lease."""
-        self._given_up: dict[str, str] = {}
-        """Runs by lease whose release could not be written yet. They would otherwise stay busy while we live."""
-        database.on_tick = partial(_look_for_cancels, self._journals)
+        self._leases = Leases()
+        database.on_tick = self._leases.tend
 
     async def create(self, first: Opening) -> Journal:
         def create(db: Connection) -> list[Turn]:
@@ -68,7 +65,7 @@ class SqlStore(Store):
     async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
         def claim(db: Connection) -> _StoredRun:
             run = self._find(db, run_id)
-            if run.owner and run.lease not in self._given_up and self.database.is_alive(run.owner):
+            if run.owner and run.lease not in self._leases.given_up and self.database.is_alive(run.owner):
                 raise run_busy(run_id)
             if purpose == "work" and run.status not in ("queued", "running") and not run.decided:
                 raise run_busy(run_id)
@@ -97,11 +94,11 @@ class SqlStore(Store):
 
     def _journal(self, events: list[RunEvent], lease: str, turns: list[Turn]) -> Journal:
         def on_release(stored: bool) -> None:
-            del self._journals[lease]
+            del self._leases.held[lease]
             if not stored:
                 self._give_up(events[0].run_id, lease)
 
-        journal = self._journals[lease] = SqlJournal(events, self.database, lease, on_release)
+        journal = self._leases.held[lease] = SqlJournal(events, self.database, lease, on_release)
         journal.turns = turns
         return journal
 
@@ -115,16 +112,9 @@ class SqlStore(Store):
             raise
 
     def _give_up(self, run_id: str, lease: str) -> None:
-        """Release a run without waiting. If that fails too, the next release tries again."""
-
-        def release_all(db: Connection) -> None:
-            for each_lease, each_id in list(self._given_up.items()):
-                if not release(db, each_id, each_lease):
-                    del self._given_up[each_lease]
-
-        self._given_up[lease] = run_id
-        with suppress(StoreError):
-            self.database.write(release_all)
+        """Release a run without waiting. If this write fails, the release is tried again until it is stored."""
+        self._leases.given_up[lease] = run_id
+        self.database.write(lambda db: release(db, run_id, lease))
 
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
         self._must_exist(run_id)
@@ -191,7 +181,7 @@ class SqlStore(Store):
 
     async def close(self) -> None:
         # Closing gives up the proof that this process is alive, which runs in progress still need.
-        if not self._journals:
+        if not self._leases.held:
             await self.database.close()
 
     def _must_exist(self, run_id: str) -> None:
@@ -248,10 +238,3 @@ def _inbox(db: Connection, run_id: str) -> dict[str, Verdict]:
         (run_id,),
     ).fetchall()
     return {approval_id: Verdict.model_validate(jsontext.loads(text)) for approval_id, text in rows}
-
-
-def _look_for_cancels(journals: Mapping[str, Journal], db: Connection) -> None:
-    if journals:
-        for (lease,) in db.execute("SELECT lease FROM runs WHERE cancel_requested = 1").fetchall():
-            if journal := journals.get(lease):
-                journal.request_cancel()

@@ -13,6 +13,7 @@ from runtime.journal import Journal
 from runtime.stores import shared_budgets
 from runtime.stores.database import Connection, Database
 from runtime.stores.indexes import index_event
+from runtime.stores.leases import release
 from runtime.stores.rows import to_row
 from runtime.stores.turns import add_turn
 
@@ -100,8 +101,3 @@ class SqlJournal(Journal):
             return row[0]
 
         return append
-
-
-def release(db: Connection, run_id: str, lease: str) -> bool:
-    sql = "UPDATE runs SET owner = NULL, lease = NULL, cancel_requested = 0 WHERE id = ? AND lease = ?"
-    return db.execute(sql, (run_id, lease)).rowcount > 0
