@@ -13,7 +13,7 @@ from bricks.function_tools import RunnableTool, tool
 from bricks.loop import AgentLoop
 from bricks.loop_events import LoopObserver, LoopWatcher
 from bricks.model_call import ModelCaller
-from bricks.models import ModelSpec, models_at, to_models
+from bricks.models import ModelSpec, models_are_replaced, models_at, to_models
 from bricks.opening import open_transcript, open_window
 from bricks.output import Output
 from bricks.provider import ModelRequest, Provider, Settings, checked_settings
@@ -124,7 +124,9 @@ class Brick(Runnable[OutputT]):
 
     async def _loop(self, scope: Scope, transcript: Transcript, toolbox: Toolbox) -> Value:
         invocation = scope.invocation
-        spec: Any = await self._choose_model.call(scope) if self._choose_model else self.model
+        spec: Any = self.model
+        if self._choose_model is not None and not models_are_replaced():
+            spec = await self._choose_model.call(scope)
         instructions = await self._write_instructions.call(scope) if self._write_instructions else self.instructions
         if not isinstance(instructions, str | None):
             raise ConfigError(f"The instructions of {invocation.path} must be text, not {type(instructions).__name__}.")
@@ -146,7 +148,7 @@ class Brick(Runnable[OutputT]):
         return [Message(role="user", text=text, files=files)]
 
     def _check(self, path: str) -> None:
-        if self._choose_model is None:
+        if self._choose_model is None or models_are_replaced():
             models_at(path, self.model)  # type: ignore[arg-type]
 
     def _parts(self) -> Sequence[Runnable[Any]]:

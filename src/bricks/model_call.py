@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
-from decimal import Decimal
 from time import perf_counter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,13 +11,12 @@ from weakref import WeakKeyDictionary
 import anyio
 import anyio.lowlevel
 
-from bricks.billing import how_to_price, price_of, warn_once_of_no_price
+from bricks.billing import most_needed, price_paid
 from bricks.errors import ContextOverflowError, ProviderError, RefusalError
 from bricks.models import Model
 from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.window import Window
-from runtime.budget import Need
-from runtime.errors import ConfigError, LimitReached, describe
+from runtime.errors import ConfigError, InvalidValue, LimitReached, describe
 from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart
 from runtime.invocation import Invocation
 from runtime.messages import Message, ProviderState, ToolCall
@@ -26,10 +24,8 @@ from runtime.meters import Reservation
 from runtime.money import settled
 from runtime.prices import PriceTable
 from runtime.transcript import Transcript
-from runtime.usage import Usage
+from runtime.values import ANY
 
-OUTPUT_CAP_UNDER_A_BUDGET = 8192
-"""`max_output_tokens` under a budget, unless the settings give one."""
 MAX_RETRY_AFTER_SECONDS = 120
 
 _slots: anyio.lowlevel.RunVar[WeakKeyDictionary[Provider, anyio.Semaphore]] = anyio.lowlevel.RunVar("slots")
@@ -95,6 +91,8 @@ class ModelCaller:
         start = invocation.emit(
             ModelStart, step_index=self._transcript.steps, model=str(model), reserved=reservation and reservation.held
         )
+        if spans := invocation.run.spans:
+            spans.describe_request(start, request.instructions, request.messages, request.settings, model.provider)
         sent_at = None
         try:
             await invocation.flush()
@@ -104,17 +102,24 @@ class ModelCaller:
         except BaseException as error:
             billed = sent_at is not None and _may_be_billed(error)
             text = describe(error) if isinstance(error, Exception) else "The call was cancelled."
-            bill = self._bill(model, start, sent_at, error.usage if isinstance(error, ProviderError) else None)
-            self._count(invocation.emit(ModelError, **bill, error=text, billed=billed), reservation)
+            known = ModelReply(usage=error.usage if isinstance(error, ProviderError) else None)
+            bill = self._bill(model, request, start, sent_at, known)
+            end = invocation.emit(ModelError, **bill, error=text, error_type=type(error).__name__, billed=billed)
+            self._count(end, reservation)
             raise
-        bill = self._bill(model, start, sent_at, reply.usage, reply.cost)
+        bill = self._bill(model, request, start, sent_at, reply)
         finish = invocation.emit(ModelFinish, **bill, message=message, finish_reason=reply.finish_reason)
         self._count(finish, reservation)
         self._transcript.apply(finish)
         invocation.steps = self._transcript.steps
         if reply.finish_reason != "stop":
             _reject_unfinished(finish, reservation)
-        self._counted = (model, len(request.messages), reply.usage.input_tokens) if reply.usage else None
+        if usage := reply.usage:
+            # Hidden reasoning that is sent back can be more tokens than its encrypted form has bytes.
+            returned = 0 if reply.state is None else usage.reasoning_tokens
+            self._counted = model, len(request.messages), usage.input_tokens + returned
+        else:
+            self._counted = None
 
     def _request(self, model: Model) -> ModelRequest:
         invocation, it = self._invocation, self._template
@@ -141,27 +146,21 @@ class ModelCaller:
     async def _reserve(self, model: Model, request: ModelRequest) -> Reservation:
         counted = self._counted[1:] if self._counted and self._counted[0] is model else (0, 0)
         input_tokens = model.provider.input_bound(request, *counted)
-        price = price_of(model, self._tables, input_tokens)
-        if price is None and any(meter.budget.cost is not None for meter in self._invocation.meters):
-            raise ConfigError(f"A cost budget cannot hold for {model}, which has no price. {how_to_price(str(model))}")
-        cap = request.settings.get("max_output_tokens", OUTPUT_CAP_UNDER_A_BUDGET)
-        reservation = Reservation(self._invocation, Need(input_tokens, cap, price))
+        budgets = [meter.budget for meter in self._invocation.meters]
+        reservation = Reservation(self._invocation, most_needed(model, self._tables, request, input_tokens, budgets))
         await reservation.take()
         request.settings = {**request.settings, "max_output_tokens": reservation.output_tokens}
         return reservation
 
     def _bill(
-        self, model: Model, start: ModelStart, sent_at: float | None, usage: Usage | None, cost: Decimal | None = None
+        self, model: Model, request: ModelRequest, start: ModelStart, sent_at: float | None, reply: ModelReply
     ) -> dict[str, Any]:
-        """The fields that say how a call ended for the bill. `cost` is the provider's own figure, if it gave one."""
-        price = None
-        if cost is not None:
-            cost = settled(cost)
-        elif usage is not None:
-            if price := price_of(model, self._tables, usage.input_tokens, start.at):
-                cost = price.cost(usage)
-            else:
-                warn_once_of_no_price(start.model)
+        """The fields that say how a call ended for the bill."""
+        usage, cost, price = reply.usage, None, None
+        if reply.cost is not None:
+            cost = settled(reply.cost)
+        elif usage is not None and (price := price_paid(model, self._tables, request, usage, start.at, reply.terms)):
+            cost = price.cost(usage)
         duration = 0 if sent_at is None else max(round((perf_counter() - sent_at) * 1000, 3), 0.001)
         call = {"step_index": start.step_index, "model": start.model, "start_seq": start.seq}
         return {**call, "duration_ms": duration, "usage": usage, "cost": cost, "price": price}
@@ -175,16 +174,21 @@ class ModelCaller:
 
 
 def _as_message(reply: ModelReply, start: ModelStart) -> Message:
-    calls = [
-        ToolCall(
-            name=c.name, input=c.input, id=f"call_{start.seq}_{index}", provider_id=c.provider_id, malformed=c.malformed
-        )
-        for index, c in enumerate(reply.tool_calls)
-    ]
+    calls = [_with_id(call, f"call_{start.seq}_{index}") for index, call in enumerate(reply.tool_calls)]
     if calls and reply.finish_reason == "length" and not calls[-1].input and calls[-1].malformed is None:
         calls[-1] = calls[-1].model_copy(update={"malformed": ""})  # cut off before its arguments, not without any
     state = None if reply.state is None else ProviderState(model=start.model, data=reply.state)
     return Message(role="assistant", text=reply.text, tool_calls=tuple(calls), state=state)
+
+
+def _with_id(call: ToolCall, id: str) -> ToolCall:
+    input, malformed = call.input, call.malformed
+    if not all(type(value) in (str, int, bool) for value in input.values()):
+        try:
+            input = ANY.capture(input, "It").stored
+        except InvalidValue as error:
+            input, malformed = {}, str(error)
+    return ToolCall(name=call.name, input=input, id=id, provider_id=call.provider_id, malformed=malformed)
 
 
 def _reject_unfinished(finish: ModelFinish, reservation: Reservation | None) -> None:

@@ -101,7 +101,8 @@ class Toolbox:
         for each in tools:
             if each.name in self.by_name:
                 raise ConfigError(
-                    f"{owner} has two tools named {each.name!r}. Rename one, as in tool(function, name='other')."
+                    f"{owner} has two tools named {each.name!r}. Rename one, as in tool(function, name='other'), "
+                    "or give an MCP server a `prefix`."
                 )
             self.by_name[each.name] = each
         self.schemas = tuple(each.schema for each in self.by_name.values())

@@ -49,9 +49,8 @@ class RunResult(Generic[OutputT]):
 
     @cached_property
     def outputs(self) -> dict[str, Any]:
-        """Each brick path's last value."""
-        done = [(record.finish.seq, record) for record in self._record.walk() if record.finish and record.done]
-        last = {record.start.path: record for _, record in sorted(done, key=lambda pair: pair[0])}
+        """Each brick path's last value: of the last round, or of the last item of a list."""
+        last = {record.start.path: record for record in self._record.walk() if record.done}
         return {path: self._value_of(record) for path, record in last.items()}
 
     @cached_property

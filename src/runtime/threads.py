@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
@@ -88,6 +89,8 @@ def block_on(work: Callable[[], Awaitable[T]]) -> T:
     outcome: Future[T] = Future()
 
     async def main() -> None:
+        if sniffio := sys.modules.get("sniffio"):  # the caller's context came along, and may say that this is trio
+            sniffio.current_async_library_cvar.set("asyncio")
         try:
             outcome.set_result(await work())
         except BaseException as error:

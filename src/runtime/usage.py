@@ -6,26 +6,28 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt, computed_field
+from pydantic import Field, computed_field
 
 from runtime.messages import Frozen
 from runtime.money import EXACT, ZERO, Money
+
+_Count = Annotated[int, Field(ge=0, le=10**10)]  # far above any real call, and far below what would overflow a sum
 
 
 class Usage(Frozen):
     """The tokens of one model call."""
 
-    input_tokens: NonNegativeInt = 0
+    input_tokens: _Count = 0
     """All input, with cache reads and writes."""
-    output_tokens: NonNegativeInt = 0
+    output_tokens: _Count = 0
     """All output, with reasoning."""
-    cache_read_tokens: NonNegativeInt = 0
-    cache_write_tokens: NonNegativeInt = 0
-    cache_write_1h_tokens: NonNegativeInt = 0
+    cache_read_tokens: _Count = 0
+    cache_write_tokens: _Count = 0
+    cache_write_1h_tokens: _Count = 0
     """The part of the cache writes that is kept for an hour, which has its own price."""
-    reasoning_tokens: NonNegativeInt = 0
+    reasoning_tokens: _Count = 0
 
     @property
     def total_tokens(self) -> int:
