@@ -26,6 +26,7 @@ _UNLISTED_CHARGES = ("tools", "web_search_options", "plugins", "background_optio
 _PAST_ANY_BOUND = (
     *("max_tokens", "max_completion_tokens", "max_output_tokens", "n", "tools", "web_search_options", "plugins"),
     *("messages", "input", "system", "instructions", "prompt", "previous_response_id", "conversation"),
+    *("context_management", "mcp_servers"),
 )
 """Provider extras that replace the output cap, or bring in input that was never counted."""
 _LONGEST_WAIT = timedelta(hours=1)
@@ -47,7 +48,7 @@ def most_needed(
     if price is None and any(each.cost is not None for each in budgets):
         raise ConfigError(f"A cost budget cannot hold here. {_no_price(label, _named(terms))}")
     cap = request.settings.get("max_output_tokens", OUTPUT_CAP_UNDER_A_BUDGET)
-    return Need(input_tokens, cap, price, getattr(model.provider, "min_output_tokens", 1))
+    return Need(input_tokens, cap, price, model.provider.min_output_tokens)
 
 
 def price_paid(
@@ -118,20 +119,3 @@ def _no_price(label: str, terms: str) -> str:
 @lru_cache(maxsize=1024)
 def _warn_once(label: str, terms: str) -> None:
     logger.warning("A call's cost is unknown. %s", _no_price(label, terms))
-
-
-# Until model_call.py uses the two functions above.
-
-
-def price_of(model: Model, tables: Iterable[PriceTable], input_tokens: int, at: datetime | None = None) -> Price | None:
-    label = str(model)
-    listed = _given_price(label, tables) or default_price_table.price_for(label, input_tokens, at)
-    return listed or model.provider.default_price
-
-
-def how_to_price(label: str) -> str:
-    return _no_price(label, "")
-
-
-def warn_once_of_no_price(label: str) -> None:
-    _warn_once(label, "")

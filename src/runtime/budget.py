@@ -55,7 +55,7 @@ class Budget(Frozen):
     def __str__(self) -> str:
         limits = [] if self.cost is None else [f"${plain(self.cost)}"]
         counts = {"token": self.tokens, "call": self.calls, "second": self.seconds}
-        limits += [counted(number, unit) for unit, number in counts.items() if number is not None]
+        limits += [_counted(number, unit) for unit, number in counts.items() if number is not None]
         return ", ".join(limits) + (f" for the key {self.key!r}" if self.key else "")
 
 
@@ -75,10 +75,10 @@ class Spend(Frozen):
         return Spend(cost=cost, tokens=self.tokens - other.tokens, calls=self.calls - other.calls)
 
     def __str__(self) -> str:
-        return f"${plain(self.cost)}, {counted(self.tokens, 'token')} and {counted(self.calls, 'call')}"
+        return f"${plain(self.cost)}, {_counted(self.tokens, 'token')} and {_counted(self.calls, 'call')}"
 
 
-def counted(number: float, noun: str) -> str:
+def _counted(number: float, noun: str) -> str:
     """As `1 call` or `1,200 calls`."""
     return f"{number:,}".removesuffix(".0") + f" {noun}{'' if number == 1 else 's'}"
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import anyio
 import typer
 
-from runtime.cli.options import StoreOption, store_location
+from runtime.cli.options import StoreOption, parse_tags, store_location
+from runtime.cli.streams import claim_stdout
 from runtime.default_prices import default_price_table, price_steps
 from runtime.errors import ConfigError, NotFound
 from runtime.options import check_id, check_tags
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from runtime.stores.database import Connection
 
 MAX_DIMENSIONS = 16
+_WIDTH_IN_A_FILE = 200
 
 
 class Format(StrEnum):
@@ -58,9 +59,8 @@ def cost(
     if run_id is not None:
         check_id(run_id, "run_id")
     dimensions = _dimensions(by or ["brick"])
-    selection = Selection(
-        run_id, _tags(tag or []), _moment(since, "--since"), _moment(until, "--until"), _zone(timezone)
-    )
+    check_tags(tags := parse_tags(tag) or {})
+    selection = Selection(run_id, tags, _moment(since, "--since"), _moment(until, "--until"), _zone(timezone))
     tariff = _tariff(reprice, prices)
     location = store_location(store)
     stored = open_store(location)
@@ -70,20 +70,23 @@ def cost(
     def report(db: Connection) -> None:
         groups = group_calls(db, selection, dimensions, tariff)
         if format is Format.TABLE:
-            _print_table(groups, dimensions, selection, reprice)
+            _print_table(out, groups, dimensions, selection, reprice)
         else:
             from runtime.cli.cost_export import write_csv, write_json
 
-            (write_json if format is Format.JSON else write_csv)(sys.stdout, groups, dimensions, reprice)
+            (write_json if format is Format.JSON else write_csv)(out, groups, dimensions, reprice)
 
+    out = claim_stdout()
     anyio.run(stored.query, report)
 
 
-def _print_table(groups: Iterable[Group], by: Sequence[str], selection: Selection, reprice: str | None) -> None:
+def _print_table(
+    out: TextIO, groups: Iterable[Group], by: Sequence[str], selection: Selection, reprice: str | None
+) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from runtime.cli.cost_tree import CostTree, Period, printable
+    from runtime.cli.cost_tree import CostTree, Period, one_line
 
     def names(group: Group) -> Iterator[str]:
         for dimension, value in zip(by, group.key, strict=True):
@@ -97,9 +100,9 @@ def _print_table(groups: Iterable[Group], by: Sequence[str], selection: Selectio
     tree = CostTree(" / ".join(name if name.startswith("tag:") else name.title() for name in by))
     for group in groups:
         tree.add(names(group), group.actual, group.estimate)
-    console = Console()
+    console = Console(file=out, width=None if out.isatty() else _WIDTH_IN_A_FILE)
     for note in _notes(by, selection, reprice):
-        console.print(Text(printable(note)))
+        console.print(Text(one_line(note)), soft_wrap=True)
     console.print(tree.render(with_own=by[-1] == "brick", ascii=console.options.ascii_only), crop=False)
 
 
@@ -120,16 +123,6 @@ def _dimensions(flags: Sequence[str]) -> list[str]:
     if len(dimensions) > MAX_DIMENSIONS or not all(map(str.isprintable, dimensions)):
         raise ConfigError(f"--by takes at most {MAX_DIMENSIONS} printable names, such as month,tag:tenant.")
     return dimensions
-
-
-def _tags(flags: Sequence[str]) -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for flag in flags:
-        name, equals, value = flag.partition("=")
-        if not equals or tags.setdefault(name, value) != value:
-            raise ConfigError(f"--tag {flag!r:.60} must be NAME=VALUE, with each name once, such as tenant=acme.")
-    check_tags(tags)
-    return tags
 
 
 def _moment(text: str | None, flag: str) -> datetime | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TextIO
 
-from runtime.cli.cost_tree import printable
+from runtime.cli.cost_tree import one_line
 from runtime.money import plain
 from runtime.stores.reports import Group
 from runtime.usage import Tally
@@ -64,7 +64,7 @@ def _costs(tally: Tally) -> tuple[str, int, str | None]:
 
 def _text_cell(text: str) -> str:
     """Also quoted for a semicolon, where a spreadsheet in much of the world would start a new cell."""
-    text = printable(text)
+    text = one_line(text)
     if _FORMULA.match(text):
         text = f"'{text}"
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -8,8 +8,8 @@ from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from runtime.budget import counted
 from runtime.cli.cost_layout import Columns, Line
+from runtime.cli.text import counted, printable
 from runtime.money import EXACT, plain
 from runtime.usage import Tally, Totals, UsageReport
 
@@ -71,15 +71,13 @@ class CostTree:
         amounts = (each.known_cost for *_, node in rows for each in (node.subtree, node.estimate) if each is not None)
         places = min(max(2, *map(_places, amounts)), _MOST_PLACES)
         costs = ("Actual", "Estimate") if root.estimate else ("Own", "Subtree") if with_own else ("Cost",)
-        lines = [
-            Line("", "", printable(root.name), ("Calls", "Tokens", *costs, "Change" if root.estimate else "Share"))
-        ]
+        lines = [Line("", "", one_line(root.name), ("Calls", "Tokens", *costs, "Change" if root.estimate else "Share"))]
         for guide, indent, node in rows:
             below = node.subtree
             tallies = (below, node.estimate) if node.estimate else (node.own(), below) if with_own else (below,)
             last, bar = (_change(below, node.estimate), "") if node.estimate else _share(below, root.subtree, ascii)
             figures = (f"{below.calls:,}", _tokens(below), *(_cost_cell(t, places, ascii) for t in tallies), last)
-            lines.append(Line(guide, indent, printable(node.name), figures, bar))
+            lines.append(Line(guide, indent, one_line(node.name), figures, bar))
         return Group(Columns(lines), *_total_lines(root))
 
 
@@ -97,11 +95,9 @@ def format_cost(totals: Totals | Tally) -> str:
     return f"at least {amount}, {counted(totals.unknown_calls, 'call')} unknown" if totals.unknown_calls else amount
 
 
-def printable(name: str) -> str:
-    """`name` with what a terminal would act on written out, as `\\x1b`."""
-    if name.isprintable():
-        return name
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in name)
+def one_line(name: str) -> str:
+    """`name` as text that can neither move the cursor nor start another row."""
+    return name if name.isprintable() else printable(name).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _total_lines(root: _Node) -> Iterator[Text]:

@@ -1,0 +1,124 @@
+"""Price files, clean and as people and spreadsheets write them."""
+
+from decimal import Decimal
+
+import pytest
+
+from runtime import ConfigError, Price
+from runtime.price_files import MAX_FILE_BYTES, load_prices
+
+EXPECTED = {"acme:big": Price(input="2.5", output=10, cache_read="0.125"), "local:*": Price(input=0, output=0)}
+CLEAN = "model,input,output,cache_read\nacme:big,2.5,10,0.125\nlocal:*,0,0,\n"
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADER = "model,input,output\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, suffix="csv"):
+        file = tmp_path / f"prices.{suffix}"
+        file.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_prices(file)
+
+    return load
+
+
+SAME_PRICES = {
+    "clean": (CLEAN, "csv"),
+    "semicolons and decimal commas": (EUROPEAN, "csv"),
+    "a BOM and CRLF": ("\ufeff" + CLEAN.replace("\n", "\r\n"), "CSV"),
+    "UTF-16 with tabs": (CLEAN.replace(",", "\t").encode("utf-16"), "txt"),
+    "a title in Windows' encoding": (f"sep=;\nPreise für 2026;;;\n;;;\n{EUROPEAN};;;\n".encode("cp1252"), "csv"),
+    "upper case": (CLEAN.upper().replace("_", " "), "csv"),
+    "dollar signs": (CLEAN.replace("2.5", " $2.50 ").replace("10", "10\u00a0USD"), "csv"),
+    "quoted decimal commas": (CLEAN.replace("2.5", '"2,5"').replace("0.125", '"0,125"'), "csv"),
+    "other columns": ("Note,Output,Provider,Model,Input,cacheRead\nx,10,acme,big,2.5,.125\n,0,local,*,0\n", "csv"),
+    "TOML": (
+        'version = 1\n"local:*" = {input = 0, output = 0}\n["acme:big"]\ninput = 2.5\noutput = 10\ncache_read = 0.125',
+        "toml",
+    ),
+    "JSON": (
+        '\ufeff{"acme:big": {"Input": "$2.50", "output": 1e1, "cache_read": 0.125}, "local:*": {"input": 0, "output": 0}}',
+        "json",
+    ),
+    "JSON rows": (
+        '[{"model": "acme:big", "input": 2.5, "output": 10, "cache_read": 0.125},'
+        '{"model": "local:*", "input": 0, "output": 0, "cache_read": null}]',
+        "json",
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAME_PRICES)
+def test_every_form_of_a_file_gives_the_same_prices(form, load):
+    assert load(*SAME_PRICES[form]) == EXPECTED
+
+
+def test_no_digit_is_lost_to_a_float(load):
+    rate = "0.12345678901234567890123"
+    for text, suffix in (
+        (f'{{"a:b": {{"input": {rate}, "output": 0}}}}', "json"),
+        (f'["a:b"]\ninput={rate}\noutput=0', "toml"),
+    ):
+        assert load(text, suffix)["a:b"].input == Decimal(rate)
+
+
+@pytest.mark.parametrize(
+    ("text", "dollars"),
+    [
+        (HEADER + "a:b,1.250,3", "1.25"),
+        ("model;input;output\na:b;1,250;0,5", "1.25"),
+        ("model;input;output\na:b;1.250;0.5", "1.25"),
+        ("model;input;output\na:b;1.250,00;3", "1250"),
+        (HEADER + 'a:b,"$1,250.00",3', "1250"),
+    ],
+)
+def test_a_decimal_mark_is_told_from_the_rest_of_the_file(text, dollars, load):
+    assert load(text)["a:b"].input == Decimal(dollars)
+
+
+FAULTS = [
+    (HEADER + "a:b,1,2\na:c,-1,2", "csv", "row 3, field 'input': '-1' is negative"),
+    (HEADER + "a:b,1,($2.00)", "csv", "row 2, field 'output'.*negative"),
+    (HEADER + "a:b,1,free", "csv", "row 2, field 'output': 'free' is not an amount"),
+    (HEADER + "a:b,€1,2", "csv", "row 2, field 'input'.*in dollars"),
+    (HEADER + "a:b,1", "csv", "row 2, field 'output': it is missing"),
+    (HEADER + "a:b,1,1e9", "csv", "row 2.*output.*at most 1,000,000"),
+    (HEADER + "a:b,0,5,2", "csv", "row 2 has more cells.*quotes"),
+    ("model,input,output,cache_read\na:a,1,2,\na:b,0,5,2,", "csv", "row 3 has more cells"),
+    (HEADER + 'a:b,1,2\n"a:c,1,2\na:d,1,2', "csv", "row 3 cannot be read"),
+    (HEADER + 'a:b,"1,250",2', "csv", "row 2, field 'input': '1,250' could mean 1.250 or 1250"),
+    ("model;input;output\na:b;1,250;2", "csv", "row 2, field 'input'.*could mean"),
+    ("model;input;output\na:b;1.250;0,5", "csv", "row 2, field 'input'.*could mean"),
+    (HEADER + "gpt-6-luna,1,2", "csv", "row 2, field 'model'.*provider:model"),
+    (HEADER + "a:b,1,2\nA:B,1,3", "csv", "row 2 and row 3 give 'a:b' different prices"),
+    ("Prices\nmodel,input,ouptut\na:b,1,2", "csv", "row 2 has the unknown field 'ouptut'. Did you mean 'output'"),
+    ("model,input,Input,output\na:b,1,2,3", "csv", "'input' twice"),
+    ("a:b,1,2", "csv", "header such as"),
+    (HEADER, "csv", "no prices"),
+    (b"PK\x03\x04\0\0", "csv", "not text"),
+    (CLEAN, "xlsx", "Save a spreadsheet as CSV"),
+    ('["a:b"]\ninput = -1\noutput = 1', "toml", "entry 'a:b'.*input.*greater than or equal to 0"),
+    ('["a:b"]\ninput = true\noutput = 1', "toml", "entry 'a:b', field 'input'"),
+    ('["a:b"]\ninput = 1,5', "toml", "not valid TOML.*line 2"),
+    ("version = 2", "toml", "version 2"),
+    ('{"a:b": {"input": NaN, "output": 1}}', "json", "entry 'a:b'.*input.*finite"),
+    ('{"a:b": {"input": 1, "output": 1, "cache_raed": 1}}', "json", "'cache_raed'. Did you mean 'cache_read'"),
+    ('{"a:b": {"input": 1, "output": 1}, "a:b": {"input": 2, "output": 1}}', "json", "different prices"),
+    ('{"a:b": 3}', "json", "entry 'a:b' must be a table"),
+    ('{"a:b": {"input": 1e9999999999999999999, "output": 1}}', "json", "not valid JSON"),
+    ("[" * 100_000, "json", "nested too deeply"),
+    ("a = " + "[" * 100_000, "toml", "nested too deeply"),
+    (" " * (MAX_FILE_BYTES + 1), "json", "larger than"),
+]
+
+
+@pytest.mark.parametrize(("content", "suffix", "message"), FAULTS, ids=[fault[2] for fault in FAULTS])
+def test_a_fault_is_refused_with_its_file_row_and_field(content, suffix, message, load):
+    with pytest.raises(ConfigError, match=rf"prices\.{suffix}: .*{message}"):
+        load(content, suffix)
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(ConfigError, match=r"nowhere\.csv: it cannot be read"):
+        load_prices(tmp_path / "nowhere.csv")
