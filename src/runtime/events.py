@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from runtime.approvals import ApprovalRequest, RequestKind, Ruling, Trust
 from runtime.budget import Budget, Spend
-from runtime.messages import FinishReason, Message
+from runtime.messages import FinishReason, Frozen, Message
 from runtime.money import Money
 from runtime.prices import Price
 from runtime.usage import Usage
@@ -60,6 +60,24 @@ _FIXED = frozenset({str, int, float, bool, type(None), datetime})
 Observer = Callable[[RunEvent], object]
 
 
+class Shape(Frozen):
+    """A Structure's graph without its tests and limits, which may change before a resume."""
+
+    nodes: dict[str, Kind]
+    edges: list[tuple[str, str, bool]] = []
+    """Source, target, and whether it is a loop edge."""
+    output: str | None = None
+    pattern: str | None = None
+
+    def facts(self) -> set[str]:
+        """In words, for saying how two shapes differ."""
+        facts = {f"the {kind} {name}" for name, kind in self.nodes.items()}
+        facts |= {
+            f"the {'loop edge' if loops else 'edge'} {source} -> {target}" for source, target, loops in self.edges
+        }
+        return facts | {f"{name}={value}" for name in ("output", "pattern") if (value := getattr(self, name))}
+
+
 class Opening(RunEvent):
     """What an invocation is given. The fields from `tags` on are set for the outermost one only."""
 
@@ -67,7 +85,7 @@ class Opening(RunEvent):
     kind: Kind
     input: Any = None
     trust: Trust = "trusted"
-    shape: list[str] | None = None
+    shape: Shape | None = None
     """A Structure's nodes and edges, which must be the same when it is resumed."""
     tags: dict[str, str] | None = None
     budget: Budget | None = None

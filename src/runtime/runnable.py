@@ -13,7 +13,7 @@ from runtime.approvals import ApprovalHandler, Decision
 from runtime.budget import Budget
 from runtime.emitter import Emitter
 from runtime.errors import ConfigError
-from runtime.events import Kind, Observer
+from runtime.events import Kind, Observer, Shape
 from runtime.options import Options, ResumeOptions, RunOptions, check_budget, check_id
 from runtime.result import OutputT, RunResult
 from runtime.runtime import Runtime
@@ -163,7 +163,7 @@ class Runnable(ABC, Generic[OutputT]):
     def _check(self, path: str) -> None:
         """Raise `ConfigError` if this could not run at `path`."""
 
-    def _shape(self) -> list[str] | None:
+    def _shape(self) -> Shape | None:
         """What must not change between a run and its resume."""
         return None
 

@@ -51,8 +51,8 @@ def check_fit(runnable: Runnable[Any], record: Record) -> None:
         raise _mismatch(
             record, f"it was the {start.kind} {start.brick_name!r}, not the {runnable._kind} {runnable.name!r}"
         )
-    was, now = set(start.shape or ()), set(runnable._shape() or ())
-    if was != now:
+    shape = runnable._shape()
+    if shape and start.shape and shape != start.shape and (now := shape.facts()) != (was := start.shape.facts()):
         changes = [f"{each} is gone" for each in sorted(was - now)] + [f"{each} is new" for each in sorted(now - was)]
         more = f"; and {len(changes) - _SHOWN_DIFFERENCES} more" if len(changes) > _SHOWN_DIFFERENCES else ""
         raise _mismatch(record, "; ".join(changes[:_SHOWN_DIFFERENCES]) + more)

@@ -54,7 +54,7 @@ class _Fixed(Structure[OutputT]):
 
 
 class _ForEach(_Fixed[list[Any]]):
-    _caption = ", for each item"
+    _pattern = "for_each"
     limit: int
 
     async def _execute(self, scope: Scope) -> Value:
@@ -81,22 +81,21 @@ class _ForEach(_Fixed[list[Any]]):
         if len(self._nodes) > 1:
             raise ConfigError(f"for_each runs one node, and {path} has several. Put them in a Structure of their own.")
 
-    def _describe(self) -> list[str]:
-        return ["for_each", *super()._describe()]
-
     @property
     def _input_type(self) -> ValueType:  # type: ignore[override]
         return ValueType(list[self._parts()[0]._input_type.annotation])  # type: ignore[misc]
 
 
 class _Handoff(_Fixed[Any]):
-    _caption = ", handoff"
+    _pattern = "handoff"
     max_handoffs: int
 
     async def _execute(self, scope: Scope) -> Value:
         structure = scope.invocation
         holders = (turn.holders.get(structure.path) for turn in reversed(structure.run.journal.turns))
         name = next((each for each in holders if each in self._nodes), None) or next(iter(self._nodes))
+        if structure.record.children:  # it was resumed, perhaps with another Brick declared first
+            name = structure.record.children[0].start.brick_name
         record, handoffs = None, 0
         while True:
             value, record = await run_node(structure, self._nodes[name], structure.input, name, previous=record)
@@ -111,9 +110,6 @@ class _Handoff(_Fixed[Any]):
                 )
             structure.hop(name, record.finish.handoff)
             name = record.finish.handoff
-
-    def _describe(self) -> list[str]:
-        return [f"a handoff that starts with {next(iter(self._nodes))}", *super()._describe()]
 
     def _drawn_edges(self) -> Sequence[Edge]:
         return [Edge(source, target) for source in self._nodes for target in self._nodes if source != target]

@@ -24,7 +24,8 @@ def _draw(structure: Any, ids: Iterator[str]) -> Iterator[str]:
     for node in structure._parts():
         id = names[node.name] = next(ids)
         if node._kind == "structure":
-            yield f'subgraph {id}["{_escaped(node.name + node._caption)}"]'
+            title = f"{node.name}, {node._pattern}" if node._pattern else node.name
+            yield f'subgraph {id}["{_escaped(title)}"]'
             yield from _indented(_draw(node, ids))
             yield "end"
             continue

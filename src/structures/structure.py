@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from runtime.budget import Budget
 from runtime.errors import BricksError, ConfigError
+from runtime.events import Shape
 from runtime.function import FunctionNode, name_of
 from runtime.options import checked_count
 from runtime.result import OutputT
@@ -28,7 +29,7 @@ class Structure(Runnable[OutputT]):
 
     _kind = "structure"
     _collect = False
-    _caption = ""
+    _pattern: str | None = None
 
     def __init__(
         self, name: str, *, output: NodeLike | str | None = None, budget: Budget | None = None, description: str = ""
@@ -37,7 +38,7 @@ class Structure(Runnable[OutputT]):
         self._output = output if output is None or isinstance(output, str) else _node_name(output)
         self._nodes: dict[str, Runnable[Any]] = {}
         self._edges: dict[tuple[str, str], Edge] = {}
-        self._cached: tuple[Plan, list[str]] | None = None
+        self._cached: tuple[Plan, Shape] | None = None
 
     def add(self, node: NodeLike | str) -> Self:
         """Add a Brick, a Structure or a function, which is named by its `__name__`. `connect` adds its nodes too."""
@@ -121,23 +122,22 @@ class Structure(Runnable[OutputT]):
     def _plan(self) -> Plan:
         return self._checked()[0]
 
-    def _checked(self) -> tuple[Plan, list[str]]:
+    def _checked(self) -> tuple[Plan, Shape]:
         if self._cached is None:
             if self._output is not None and self._nodes and self._output not in self._nodes:
                 raise self._unknown(self._output)
             self._cached = Plan(self.name, self._nodes, list(self._edges.values())), self._describe()
         return self._cached
 
-    def _describe(self) -> list[str]:
-        """The graph without its tests and limits, which may change before a resume."""
-        facts = [f"the {node._kind} {name}" for name, node in self._nodes.items()]
-        facts += [f"the {'loop edge' if edge.is_loop else 'edge'} {edge}" for edge in self._edges.values()]
-        return facts if self._output is None else [*facts, f"output={self._output}"]
+    def _describe(self) -> Shape:
+        nodes = {name: node._kind for name, node in self._nodes.items()}
+        edges = [(edge.source, edge.target, edge.is_loop) for edge in self._edges.values()]
+        return Shape(nodes=nodes, edges=edges, output=self._output, pattern=self._pattern)
 
     def _check(self, path: str) -> None:
         self._checked()
 
-    def _shape(self) -> list[str]:
+    def _shape(self) -> Shape:
         return self._checked()[1]
 
     def _parts(self) -> Sequence[Runnable[Any]]:

@@ -210,7 +210,7 @@ def test_mermaid_draws_conditions_loops_nesting_and_delegation_with_names_escape
     team.connect("team", "each", when=is_weak, max_repeats=2).connect("team", lambda text: text, otherwise=True)
     assert team.to_mermaid().splitlines() == [
         "flowchart TD",
-        '    subgraph n1["each, for each item"]',
+        '    subgraph n1["each, for_each"]',
         '        n2["end#34;#93;#59; click n1 #60;b#62;#96;#35;"]',
         "    end",
         '    subgraph n3["team"]',
