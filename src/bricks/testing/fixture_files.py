@@ -43,6 +43,8 @@ def json_values(data: str | bytes, what: str) -> list[Any]:
         raise ConfigError(f"{what} is not valid JSON: {error}. {_REMEDY}") from None
     except RecursionError:
         raise ConfigError(f"{what} is nested too deeply. {_REMEDY}") from None
+    if not values:
+        raise ConfigError(f"{what} is empty. Delete it, and record it again.")
     return values
 
 

@@ -37,7 +37,7 @@ def replay_provider(fixtures: Iterable[Fixture] | Fixture | os.PathLike[str]) ->
     if isinstance(fixtures, (RecordedStep, Mapping, str, bytes)) or not isinstance(fixtures, Iterable):
         fixtures = [fixtures]
     values = [value for each in fixtures for value in _unpacked(each, what)]
-    return _InOrder([validated(RecordedStep, each, f"{what}'s step {n}") for n, each in enumerate(values, 1)])
+    return _InOrder([validated(RecordedStep, each, f"{what}, at step {n},") for n, each in enumerate(values, 1)])
 
 
 class Relay(Provider):

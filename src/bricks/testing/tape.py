@@ -6,6 +6,7 @@ import json
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal, Self
+from unicodedata import normalize
 
 from pydantic import BaseModel, Field, NonNegativeInt, model_validator
 
@@ -130,5 +131,6 @@ def unwritable(path: Path, error: OSError) -> ConfigError:
 
 
 def _extended(fingerprint: bytes, part: RecordedRequest | RecordedMessage) -> bytes:
-    content = part.model_dump(exclude={"messages"})
-    return sha256(fingerprint + json.dumps(content, sort_keys=True, default=str).encode()).digest()
+    """Text that looks the same counts as the same, since a diff could not show how its accents are composed."""
+    content = json.dumps(part.model_dump(exclude={"messages"}), sort_keys=True, ensure_ascii=False, default=str)
+    return sha256(fingerprint + normalize("NFC", content).encode(errors="surrogatepass")).digest()

@@ -4,6 +4,7 @@ import sys
 from decimal import Decimal
 from itertools import count
 from pathlib import Path
+from unicodedata import normalize
 
 import anyio
 import pytest
@@ -296,7 +297,7 @@ def test_odd_text_survives_and_settings_are_not_kept(file):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_cassette_loads_however_it_was_saved(tmp_path, encoding):
     text = json.dumps(json.loads(V1.read_bytes()), indent="\t", sort_keys=True, ensure_ascii=False)
-    (tmp_path / "c.json").write_text(text, encoding, newline="\r\n")
+    (tmp_path / "c.json").write_text(normalize("NFD", text), encoding, newline="\r\n")
     with cassette(tmp_path / "c.json"):
         assert support().run_sync("I was charged twice").output == "Refunded 12 €."
 
@@ -304,7 +305,8 @@ def test_a_cassette_loads_however_it_was_saved(tmp_path, encoding):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: "", "holds 0 JSON values"),
+        (lambda text: "", "is empty"),
+        (lambda text: text * 2, "holds 2 JSON values"),
         (lambda text: text[:300], "not valid JSON"),
         (lambda text: "[]", "not a valid recording"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
