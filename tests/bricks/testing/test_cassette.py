@@ -14,6 +14,8 @@ from bricks.providers import AuthError, ContextOverflowError, ModelReply, RateLi
 from bricks.testing import ScriptedProvider, call, cassette, override
 from runtime import Budget, ConfigError, Price, RunFailed, Runtime, ToolCall, Usage
 from structures import for_each, parallel
+from tests.support import model_server
+from tests.support.model_server import ModelServer, Say
 from tests.support.recorded_team import PNG, support
 
 ROOT = Path(__file__).parents[3]
@@ -153,6 +155,22 @@ async def test_a_replay_needs_no_key_and_bills_nothing_under_a_budget_and_stream
     assert text.endswith(run.result.output)
     assert (usage.totals.total_tokens, usage.totals.cost) == (450, 0)
     assert set(usage.by_model) == {"openai:gpt-6-luna", "anthropic:claude-sonnet-5-5"}
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_a_real_provider_is_recorded_without_its_key_and_is_not_asked_again(file, api):
+    key = "sk-very-secret-0123456789"
+    delegating = Say(calls=[("c1", "child", '{"input": "x"}')], thought="hmm")
+    with ModelServer() as server:
+        model = server.model(api, delegating, model_server.failure(401, f"Bad key {key}"), Say("sorry"), api_key=key)
+        brick, results = Brick("a", model=model, tools=[Brick("child", model=model)]), []
+        for _ in range(2):
+            with cassette(file):
+                results.append(brick.run_sync("hi"))
+    assert len(server.requests) == 3
+    assert results[0].messages == results[1].messages
+    assert "Bad key" in file.read_text()
+    assert key not in file.read_text()
 
 
 async def test_a_recording_is_billed_as_usual_and_its_replay_is_not(file):
