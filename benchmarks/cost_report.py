@@ -55,15 +55,16 @@ def fill(store: Path, calls: int) -> None:
         )
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Seconds from start to exit, and peak megabytes."""
+def measure(command: list[str]) -> tuple[float, float, float]:
+    """Seconds from start to exit, seconds of processor time, and peak megabytes."""
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
     _, status, used = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"{command} failed")
-    return time.perf_counter() - started, used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    megabytes = used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return time.perf_counter() - started, used.ru_utime + used.ru_stime, megabytes
 
 
 def main() -> None:
@@ -75,9 +76,9 @@ def main() -> None:
         fill(store, calls)
         print(f"{calls:,} calls; best of {REPEATS}, with start-up. Target: {TARGET_SECONDS} s and {TARGET_MB} MB.")
         for name, command in commands.items():
-            seconds, megabytes = min(measure([*command, "--store", str(store)]) for _ in range(REPEATS))
+            seconds, cpu, megabytes = min(measure([*command, "--store", str(store)]) for _ in range(REPEATS))
             verdict = "met" if seconds < TARGET_SECONDS and megabytes < TARGET_MB else "MISSED"
-            print(f"{name:52} {seconds:5.2f} s {megabytes:5.0f} MB  {verdict}", flush=True)
+            print(f"{name:52} {seconds:5.2f} s ({cpu:.2f} s CPU) {megabytes:5.0f} MB  {verdict}", flush=True)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ SAME_PRICES = {
         "toml",
     ),
     "JSON": (
-        '\ufeff{"acme:big": {"Input": "$2.50", "output": 1e1, "cache_read": 0.125}, "local:*": {"input": 0, "output": 0}}',
+        '\ufeff{"acme:big": {"Input": "$2.50", "output": 1e1, "cache_read": 0.125},'
+        '"local:*": {"input": 0, "output": 0}}',
         "json",
     ),
     "JSON rows": (

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 MAX_DIMENSIONS = 16
 _WIDTH_IN_A_FILE = 200
+_LINES_A_WRITE = 1000
 
 
 class Format(StrEnum):
@@ -72,9 +74,11 @@ def cost(
         if format is Format.TABLE:
             _print_table(out, groups, dimensions, selection, reprice)
         else:
-            from runtime.cli.cost_export import write_csv, write_json
+            from runtime.cli.cost_export import csv_lines, json_lines
 
-            (write_json if format is Format.JSON else write_csv)(out, groups, dimensions, reprice)
+            lines = (json_lines if format is Format.JSON else csv_lines)(groups, dimensions, reprice)
+            while batch := "".join(islice(lines, _LINES_A_WRITE)):
+                out.write(batch)
 
     out = claim_stdout()
     anyio.run(stored.query, report)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, TextIO
+from typing import Any
 
 from runtime.cli.cost_tree import one_line
 from runtime.money import plain
@@ -23,28 +23,28 @@ _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _NEEDS_QUOTES = re.compile(r'[",;]|^\s|\s$')
 
 
-def write_json(out: TextIO, groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> None:
+def json_lines(groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> Iterator[str]:
     """One object with `version`, `by`, `rows` and `totals`."""
     names = _figure_names(repriced)
     columns, actual, estimate = (*by, *names), Tally(), Tally() if repriced else None
-    out.write(f'{{"version": {REPORT_VERSION}, "by": {json.dumps(by)}, "rows": [')
+    yield f'{{"version": {REPORT_VERSION}, "by": {json.dumps(by)}, "rows": ['
     for number, group in enumerate(groups):
         row = dict(zip(columns, (*group.key, *_figures(group, repriced)), strict=True))
-        out.write(f"{',' if number else ''}\n{json.dumps(row)}")
+        yield f"{',' if number else ''}\n{json.dumps(row)}"
         actual.add(group.actual)
         if estimate is not None and group.estimate is not None:
             estimate.add(group.estimate)
     totals = dict(zip(names, _figures(Group((), actual, estimate), repriced), strict=True))
-    out.write(f'\n], "totals": {json.dumps(totals)}}}\n')
+    yield f'\n], "totals": {json.dumps(totals)}}}\n'
 
 
-def write_csv(out: TextIO, groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> None:
+def csv_lines(groups: Iterable[Group], by: Sequence[str], repriced: str | None) -> Iterator[str]:
     """Without a total row, so that a column can be summed. An unknown cost is an empty cell."""
-    out.write(",".join(map(_text_cell, (*by, *_figure_names(repriced)))) + "\n")
+    yield ",".join(map(_text_cell, (*by, *_figure_names(repriced)))) + "\n"
     model = repriced and _text_cell(repriced)
     for group in groups:
-        figures = ("" if figure is None else str(figure) for figure in _figures(group, model))
-        out.write(",".join((*(_text_cell(name or "") for name in group.key), *figures)) + "\n")
+        names = [_text_cell(name or "") for name in group.key]
+        yield ",".join(names + ["" if figure is None else str(figure) for figure in _figures(group, model)]) + "\n"
 
 
 def _figure_names(repriced: str | None) -> tuple[str, ...]:

@@ -15,16 +15,15 @@ from runtime.events import (
     RunQueued,
     RunResume,
 )
-from runtime.money import EXACT, PLACES, settled
+from runtime.money import EXACT, PLACES
 from runtime.stores.database import Connection
 from runtime.usage import Usage
 
 TOKEN_COLUMNS = tuple(Usage.model_fields)
 _ATTOS_IN_A_NANO = 10**9
-_SETTLE_CALL = (
-    f"UPDATE calls SET {', '.join(f'{name} = ?' for name in TOKEN_COLUMNS)}, cost_nanos = ?, cost_attos = ? "
-    "WHERE run = ? AND seq = ?"
-)
+_ATTOS_IN_A_DOLLAR = Decimal(10**PLACES)
+_THE_CALL = "WHERE path = ? AND model = ? AND run = ? AND seq = ?"
+_SETTLE_CALL = f"UPDATE calls SET {' = ?, '.join(TOKEN_COLUMNS)} = ?, cost_nanos = ?, cost_attos = ? {_THE_CALL}"
 
 
 def index_event(db: Connection, run: int, event: RunEvent) -> None:
@@ -35,10 +34,10 @@ def index_event(db: Connection, run: int, event: RunEvent) -> None:
             (run, event.seq, event.at.timestamp(), event.path, event.model),
         )
     elif type(event) is ModelError and not event.billed:
-        db.execute("DELETE FROM calls WHERE run = ? AND seq = ?", (run, event.start_seq))
+        db.execute(f"DELETE FROM calls {_THE_CALL}", (event.path, event.model, run, event.start_seq))
     elif isinstance(event, ModelEnd):
         tokens = [getattr(event.usage, name, None) for name in TOKEN_COLUMNS]
-        db.execute(_SETTLE_CALL, (*tokens, *split_cost(event.cost), run, event.start_seq))
+        db.execute(_SETTLE_CALL, (*tokens, *split_cost(event.cost), event.path, event.model, run, event.start_seq))
     elif type(event) is ApprovalResolved:
         db.execute(
             "INSERT INTO inbox (run, approval_id) VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = NULL",
@@ -68,4 +67,4 @@ def split_cost(cost: Decimal | None) -> tuple[int | None, int | None]:
 
 
 def join_cost(nanos: int | None, attos: int | None) -> Decimal:
-    return settled(EXACT.scaleb((nanos or 0) * _ATTOS_IN_A_NANO + (attos or 0), -PLACES))
+    return EXACT.divide((nanos or 0) * _ATTOS_IN_A_NANO + (attos or 0), _ATTOS_IN_A_DOLLAR)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, tzinfo
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from runtime.errors import ConfigError, NotFound
@@ -93,73 +95,78 @@ def group_calls(
     """The selected calls summed by `DIMENSIONS`, in the order of those. Faults are raised before the first row."""
     tests, parameters = _selecting(db, selection)
     columns = [_column(db, name, index, selection.zone) for index, name in enumerate(by)]
-    joins = [column.join for column in columns]
-    # Calls that another model would price alike are summed by the database, and priced as one.
-    steps = [] if tariff is None else _steps(tariff)
-    sums = _SUMS if tariff is None else f"{_SUMS}, COUNT(input_tokens), MIN(input_tokens), MIN(at)"
+    keys = [f"k{index}" for index in range(len(by))]
+    # The table is in order of path and model, so grouping by both needs no sorting. `_groups` merges what is too fine.
+    grouping = ["path", "model"] if {"brick", "model"}.issuperset(by) else [*keys]
+    selected = [*(f"{column.value} AS {key}" for column, key in zip(columns, keys, strict=True)), _SUMS]
+    if tariff is not None:
+        selected.append("COUNT(input_tokens), MIN(input_tokens), MIN(at)")
+        grouping += [f"CAST(at / {tariff.every_seconds:d} AS INTEGER)"] if tariff.every_seconds else []
+    selects = [
+        f"SELECT {', '.join(selected)} FROM calls {' '.join(column.join for column in columns)} "
+        f"{_where(tests + tier)} GROUP BY {', '.join(grouping)}"
+        for tier in _tiers(tariff)
+    ]
+    shown = (column.shown.format(key) for column, key in zip(columns, keys, strict=True))
     cursor = db.execute(
-        f"SELECT {', '.join(column.shown for column in columns)}, {sums} FROM calls {' '.join(joins)} {_where(tests)} "
-        f"GROUP BY {', '.join([*(column.grouped for column in columns), *steps])} "
-        f"ORDER BY {', '.join([*(column.grouped for column in columns), *steps])}",
-        [*(name.removeprefix("tag:") for name in by if name.startswith("tag:")), *parameters],
+        f"SELECT {', '.join(shown)}, sums.* FROM ({' UNION ALL '.join(selects)}) sums ORDER BY {', '.join(keys)}",
+        [*(name.removeprefix("tag:") for name in by if name.startswith("tag:")), *parameters] * len(selects),
     )
     return _groups(iter(cursor.fetchone, None), columns, tariff)
 
 
 class _Column(NamedTuple):
-    grouped: str
-    shown: str
+    value: str
+    shown: str = "{}"
     join: str = ""
     label: Callable[[Any], str] | None = None
 
 
 def _column(db: Connection, name: str, index: int, zone: tzinfo) -> _Column:
     if name in ("brick", "model"):
-        column = "path" if name == "brick" else "model"
-        return _Column(column, column)
+        return _Column("path" if name == "brick" else "model")
     if name == "run":
-        return _Column("calls.run", "(SELECT id FROM runs WHERE key = calls.run)")
-    if name in ("day", "month"):
-        number = (periods.day_number if name == "day" else periods.month_number)(db, zone)
-        return _Column(number, number, label=periods.day_name if name == "day" else periods.month_name)
+        return _Column("calls.run", shown="(SELECT id FROM runs WHERE key = {})")
+    if name == "day":
+        return _Column(periods.day_number(db, zone), label=periods.day_name)
+    if name == "month":
+        return _Column(periods.month_number(db, zone), label=periods.month_name)
     if name.startswith("tag:") and name != "tag:":
         tag = f"tag{index}"
-        return _Column(
-            f"{tag}.value", f"{tag}.value", f"LEFT JOIN tags {tag} ON {tag}.run = calls.run AND {tag}.name = ?"
-        )
+        return _Column(f"{tag}.value", join=f"LEFT JOIN tags {tag} ON {tag}.run = calls.run AND {tag}.name = ?")
     raise ConfigError(f"Costs cannot be grouped by {name!r:.60}. Choose from {', '.join(DIMENSIONS)}.")
 
 
-def _steps(tariff: Tariff) -> list[str]:
-    steps = [f"input_tokens > {tokens:d}" for tokens in tariff.above_tokens]
-    return [*steps, f"CAST(at / {tariff.every_seconds:d} AS INTEGER)"] if tariff.every_seconds else steps
+def _tiers(tariff: Tariff | None) -> list[list[str]]:
+    """Tests for each set of calls that `tariff` prices alike, so that the database can sum them before pricing."""
+    starts = tariff.above_tokens if tariff else ()
+    floors = [[], *([f"input_tokens > {start:d}"] for start in starts)]
+    ceilings = [*([f"COALESCE(input_tokens, 0) <= {start:d}"] for start in starts), []]
+    return [floor + ceiling for floor, ceiling in zip(floors, ceilings, strict=True)]
 
 
 def _groups(rows: Iterator[Any], columns: Sequence[_Column], tariff: Tariff | None) -> Iterator[Group]:
-    width, group, key = len(columns), None, None
-    for row in rows:
-        actual = _tally(*row[width : width + 4 + len(TOKEN_COLUMNS)])
-        if group is not None and row[:width] == key:
-            group.actual.add(actual)
-        else:
-            if group is not None:
-                yield group
-            key = row[:width]
-            labels = tuple(each.label(value) if each.label else value for each, value in zip(columns, key, strict=True))
-            group = Group(labels, actual, None if tariff is None else Tally())
-        if tariff is not None and group.estimate is not None:
-            _add_estimate(group.estimate, tariff, actual.calls, row[width + 4 :])
-    if group is not None:
-        yield group
+    """Each row has its key as it is shown, its key as it is sorted, and its sums."""
+    width, labelled = len(columns), any(column.label for column in columns)
+    for key, parts in groupby(rows, itemgetter(slice(width))):
+        actual, estimate = None, None if tariff is None else Tally()
+        for row in parts:
+            part = _tally(row[2 * width :])
+            if tariff is not None and estimate is not None:
+                _add_estimate(estimate, tariff, part.calls, row[2 * width + 4 :])
+            actual = part if actual is None else actual.add(part)
+        if labelled:
+            key = tuple(each.label(value) if each.label else value for each, value in zip(columns, key, strict=True))
+        assert actual is not None
+        yield Group(key, actual, estimate)
 
 
-def _tally(calls: int, known: int, nanos: int | None, attos: int | None, *tokens: int) -> Tally:
-    tally = Tally()
-    tally.calls, tally.unknown_calls, tally.known_cost = calls, calls - known, join_cost(nanos, attos)
-    for name, count in zip(TOKEN_COLUMNS, tokens, strict=True):
-        if name in Tally.__slots__:
-            setattr(tally, name, count)
-    return tally
+def _tally(sums: Sequence[Any]) -> Tally:
+    it = Tally()
+    it.calls, known, nanos, attos, it.input_tokens, it.output_tokens = sums[:6]
+    it.cache_read_tokens, it.cache_write_tokens, _, it.reasoning_tokens = sums[6:10]
+    it.unknown_calls, it.known_cost = it.calls - known, join_cost(nanos, attos)
+    return it
 
 
 def _add_estimate(estimate: Tally, tariff: Tariff, calls: int, sums: Sequence[Any]) -> None:

@@ -50,7 +50,7 @@ TABLES = (
         reasoning_tokens INTEGER,
         cost_nanos INTEGER,                           -- NULL if unknown; else cost = nanos / 1e9 + attos / 1e18,
         cost_attos INTEGER,                           -- which SQL can sum exactly
-        PRIMARY KEY (run, seq)
+        PRIMARY KEY (path, model, run, seq)           -- in the order of a bill, which then needs no sorting
     ) WITHOUT ROWID""",
     """CREATE TABLE turns (
         conversation TEXT NOT NULL, number INTEGER NOT NULL, run INTEGER NOT NULL UNIQUE, body TEXT NOT NULL,
