@@ -16,7 +16,8 @@ from runtime.journal import Journal
 from runtime.messages import Frozen
 from runtime.records import fold, root_of
 from runtime.settling import record_verdicts
-from runtime.stores.database import Connection
+from runtime.stores.database import Connection, Database
+from runtime.stores.mail import Mail
 
 T = TypeVar("T")
 
@@ -51,6 +52,11 @@ class Ready(NamedTuple):
 class Store(ABC):
     """Hands each run's journal to one owner at a time. Only a database can list, queue, report and prune."""
 
+    outbox: Database | None = None
+    """Where the deliveries of webhooks are kept."""
+    mail: Mail | None = None
+    """Set if the Runtime has webhooks."""
+
     @abstractmethod
     async def create(self, first: Opening) -> Journal:
         """Store a new run and own it. Raises `RunExists`."""
@@ -83,6 +89,10 @@ class Store(ABC):
 
     async def enqueue(self, first: Opening) -> None:
         raise _needs_database("Queueing a run")
+
+    async def add_receipt(self, id: str) -> bool:
+        """Note that a delivery came in, and return whether that is the first time."""
+        raise _needs_database("Receiving a webhook")
 
     async def ready(self, names: Sequence[str], limit: int) -> list[Ready]:
         """The runs of these teams that are interrupted, and the oldest `limit` that are queued or newly decided."""

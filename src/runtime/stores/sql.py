@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from runtime.conversation import Turn
 from runtime.errors import NotFound
 from runtime.events import Opening, RunEvent
 from runtime.journal import Journal
-from runtime.stores import reports
+from runtime.stores import outbox, reports
 from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists
 from runtime.stores.database import Connection, Database
 from runtime.stores.integrity import check_sequence, damaged
@@ -42,7 +43,7 @@ class _StoredRun(NamedTuple):
 
 class SqlStore(Store):
     def __init__(self, database: Database) -> None:
-        self.database = database
+        self.database = self.outbox = database
         self._leases = Leases()
         database.on_tick = self._leases.tend
 
@@ -61,6 +62,10 @@ class SqlStore(Store):
     async def enqueue(self, first: Opening) -> None:
         batch = Batch([first])
         await self.database.write(lambda db: _insert_run(db, first, batch, None, None))
+
+    async def add_receipt(self, id: str) -> bool:
+        sql = "INSERT INTO receipts VALUES (?, ?) ON CONFLICT DO NOTHING"
+        return await self.database.write(lambda db: db.execute(sql, (id, time.time())).rowcount > 0)
 
     async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
         def claim(db: Connection) -> _StoredRun:
@@ -98,7 +103,7 @@ class SqlStore(Store):
             if not stored:
                 self._give_up(events[0].run_id, lease)
 
-        journal = self._leases.held[lease] = SqlJournal(events, self.database, lease, on_release)
+        journal = self._leases.held[lease] = SqlJournal(events, self.database, lease, on_release, self.mail)
         journal.turns = turns
         return journal
 
@@ -173,10 +178,14 @@ class SqlStore(Store):
             pruned.extend(key for (key,) in keys)
             return bool(keys)
 
+        def prune_deliveries(db: Connection) -> bool:
+            return outbox.prune(db, before, "failed" in statuses, _PRUNED_AT_ONCE) > 0
+
         pruned: list[int] = []
         # In short transactions, so that live runs are not held up.
-        while self.database.exists and await self.database.write(prune_some):
-            pass
+        for job in (prune_some, prune_deliveries):
+            while self.database.exists and await self.database.write(job):
+                pass
         return len(pruned)
 
     async def close(self) -> None:

@@ -10,10 +10,11 @@ from runtime.budget import Budget, Grant, Need, Spend
 from runtime.errors import RunBusy
 from runtime.events import RunEvent
 from runtime.journal import Journal
-from runtime.stores import shared_budgets
+from runtime.stores import outbox, shared_budgets
 from runtime.stores.database import Connection, Database
 from runtime.stores.indexes import index_event
 from runtime.stores.leases import release
+from runtime.stores.mail import Mail
 from runtime.stores.rows import to_row
 from runtime.stores.turns import add_turn
 
@@ -21,7 +22,9 @@ from runtime.stores.turns import add_turn
 class Batch:
     """Events made ready for writing, so that the one writer thread spends its time on the database."""
 
-    def __init__(self, events: Sequence[RunEvent]) -> None:
+    def __init__(self, events: Sequence[RunEvent], letters: Sequence[outbox.Letter] = ()) -> None:
+        """`letters` are the deliveries of webhooks that these events call for."""
+        self.letters = letters
         self._events = events
         self._parts: dict[str, str] = {}
         self._rows = [to_row(event, self._parts) for event in events]
@@ -36,6 +39,8 @@ class Batch:
             db.execute("INSERT INTO parts VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (key, *part))
         for event in events:
             index_event(db, key, event)
+        if self.letters:
+            outbox.add(db, self.letters)
         last = events[-1]
         db.execute("UPDATE runs SET last_seq = ?, updated_at = ? WHERE key = ?", (last.seq, last.at.timestamp(), key))
 
@@ -44,13 +49,20 @@ class SqlJournal(Journal):
     durable = True
 
     def __init__(
-        self, events: list[RunEvent], database: Database, lease: str, on_release: Callable[[bool], None]
+        self,
+        events: list[RunEvent],
+        database: Database,
+        lease: str,
+        on_release: Callable[[bool], None],
+        mail: Mail | None = None,
     ) -> None:
         """`on_release` is told whether the release was stored."""
         super().__init__(events)
         self._database = database
         self._lease = lease
         self._on_release = on_release
+        self._mail = mail
+        self._has_new_letters = False
         self._settled: dict[str, Spend] = {}
 
     async def reserve(self, hold: str, budgets: Sequence[Budget], need: Need) -> Grant | None:
@@ -67,6 +79,7 @@ class SqlJournal(Journal):
     async def _write(self, batch: list[RunEvent]) -> None:
         settled = list(self._settled)
         await self._database.write(self._appender(batch))
+        self._wake_mail()
         for hold in settled:
             del self._settled[hold]
 
@@ -83,12 +96,20 @@ class SqlJournal(Journal):
             turn = jsontext.dump_model(self.new_turn, exclude_defaults=True) if self.new_turn else None
             await self._database.write(append_and_release)
             released = True
+            self._wake_mail()
         finally:
             self._on_release(released)
 
+    def _wake_mail(self) -> None:
+        if self._mail is not None and self._has_new_letters:
+            self._has_new_letters = False
+            self._mail.wake()
+
     def _appender(self, events: list[RunEvent]) -> Callable[[Connection], int]:
         """The job that stores `events` and the calls settled so far, and returns the run's key."""
-        batch, settled = Batch(events), list(self._settled.items())
+        batch = Batch(events, self._mail.letters(events, self.events) if self._mail else ())
+        settled = list(self._settled.items())
+        self._has_new_letters |= bool(batch.letters)
 
         def append(db: Connection) -> int:
             sql = "SELECT key, last_seq FROM runs WHERE id = ? AND lease = ?"

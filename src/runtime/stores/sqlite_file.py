@@ -12,6 +12,7 @@ from runtime.errors import StoreError
 from runtime.events import FORMAT_VERSION
 from runtime.stores.integrity import check_version
 from runtime.stores.schema import TABLES
+from runtime.stores.webhook_tables import WEBHOOK_TABLES
 
 BUSY_SECONDS = 5.0
 _APPLICATION_ID = int.from_bytes(b"BRKS")
@@ -99,7 +100,7 @@ def _switch_to_wal(db: sqlite3.Connection) -> None:
 
 
 def _create_tables(db: sqlite3.Connection) -> None:
-    for statement in TABLES:
+    for statement in (*TABLES, *WEBHOOK_TABLES):
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -1,0 +1,51 @@
+"""The seam between the runtime's core and outgoing webhooks, which the core never imports."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol
+
+from runtime.errors import ConfigError
+
+if TYPE_CHECKING:
+    from runtime.events import RunEvent
+    from runtime.runnable import Runnable
+    from runtime.stores.database import Database
+    from runtime.stores.outbox import Letter
+
+
+class Mail(Protocol):
+    """One Runtime's outgoing webhooks."""
+
+    def letters(self, new: Sequence[RunEvent], journal: Sequence[RunEvent]) -> list[Letter]:
+        """The deliveries that the `new` events of a journal call for."""
+
+    def wake(self) -> None:
+        """Deliveries were stored, or became due."""
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        """Store and send deliveries that belong to no transaction. It never waits, and works on any thread."""
+
+    def serving(self, targets: Iterable[Runnable[Any]]) -> AbstractContextManager[None]:
+        """Meanwhile, watch the store for due deliveries, and deliver what `targets` emit outside runs."""
+
+    async def catch_up(self) -> None:
+        """Return once nothing is due, or nothing gets through."""
+
+    async def close(self) -> None:
+        """Try what is due for a bounded time, then stop."""
+
+
+class Endpoint(Protocol):
+    """What `Runtime(webhooks=...)` holds: a `runtime.webhooks.Webhook`."""
+
+    def _open_mail(self, endpoints: Sequence[Any], outbox: Database) -> Mail: ...
+
+
+def checked_endpoints(webhooks: object) -> tuple[Endpoint, ...]:
+    endpoints: tuple[Any, ...] = tuple(webhooks) if isinstance(webhooks, Iterable) else (None,)
+    if not all(hasattr(each, "_open_mail") for each in endpoints):
+        # What was given is not shown, since it is most likely a URL.
+        raise ConfigError("webhooks must be a list such as [runtime.webhooks.Webhook(url, secret=secret)].")
+    return endpoints

@@ -1,0 +1,19 @@
+"""Webhooks out (`Webhook`) and in (`Hook`). Neither needs a web framework."""
+
+from runtime.stores.outbox import Delivery
+from runtime.webhooks.history import deliveries, retry
+from runtime.webhooks.hook import Hook
+from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, verify
+from runtime.webhooks.secrets import new_secret
+
+__all__ = [
+    "Delivery",
+    "Hook",
+    "HookResponse",
+    "Incoming",
+    "InvalidSignature",
+    "deliveries",
+    "new_secret",
+    "retry",
+    "verify",
+]

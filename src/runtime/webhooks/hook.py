@@ -1,0 +1,111 @@
+"""Incoming webhooks: verify, store, answer. A worker runs what was stored."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from inspect import isawaitable
+from typing import Any
+
+import anyio
+import anyio.to_thread
+
+from runtime.courier import logger
+from runtime.errors import ConfigError, InvalidValue, StoreError
+from runtime.options import check_callbacks
+from runtime.runnable import Runnable
+from runtime.runtime import Runtime
+from runtime.values import Untrusted
+from runtime.webhooks.payloads import is_form
+from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, SchemeName, json_response, open_scheme
+from runtime.webhooks.secrets import Secrets
+
+MAX_BODY_BYTES = 25 * 1024 * 1024
+_READ_INLINE_BYTES = 256 * 1024
+
+
+class Hook:
+    """Starts one run of `target` for each signed delivery, however often it is sent.
+
+    `input(delivery)` makes the run's input from an `Incoming`, or gives `None` for no run. By default it is the
+    payload. It may be async, and is called for duplicates too. `key(delivery)` replaces the scheme's way of telling
+    duplicates. `secret` may be a list, while one secret replaces another.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        target: Runnable[Any],
+        *,
+        scheme: SchemeName,
+        secret: Secrets,
+        input: Callable[[Incoming], Any] | None = None,
+        key: Callable[[Incoming], str | None] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name):
+            raise ConfigError(
+                f"{name!r:.120} cannot name a hook, since it is part of a URL. Use 1 to 100 letters, digits, "
+                "'-', '_' and '.', starting with a letter or digit."
+            )
+        if not isinstance(target, Runnable):
+            raise ConfigError(f"The hook {name!r} must start a Brick or Structure, not a {type(target).__name__}.")
+        check_callbacks(input=input, key=key)
+        self.name = name
+        self.target = target
+        self.scheme = scheme
+        self._scheme = open_scheme(scheme, secret)
+        self._input = input
+        self._key = key
+
+    async def receive(self, body: bytes, headers: Mapping[str, str], *, runtime: Runtime) -> HookResponse:
+        """Handle one request. A 2xx answer means that its run is on disk, queued for `Runtime.work`."""
+        if len(body) > MAX_BODY_BYTES:
+            return json_response(413, error=f"The body is larger than {MAX_BODY_BYTES // 2**20} MB.")
+        try:
+            if len(body) > _READ_INLINE_BYTES:
+                delivery = await anyio.to_thread.run_sync(self._scheme.verify, body, headers)
+            else:
+                delivery = self._scheme.verify(body, headers)
+        except InvalidSignature as error:
+            return json_response(401, error=str(error))
+        except InvalidValue as error:
+            return json_response(400, error=str(error))
+        if delivery.handshake is not None:
+            return delivery.handshake
+        try:
+            run_id, is_new = await self._accept(delivery, runtime)
+        except StoreError as error:
+            logger.error("The hook %s could not store a delivery. %s", self.name, error)
+            return json_response(503, error="The delivery could not be stored. Send it again later.")
+        except Exception:
+            logger.exception("The hook %s could not handle a delivery.", self.name)
+            return json_response(500, error="The delivery could not be handled. The server's log says why.")
+        if self.scheme == "slack" and is_form(body, delivery.headers.get("content-type", "")):
+            return HookResponse(200)  # Slack would show a body to the person who typed the command
+        return json_response(self._scheme.accepted_status if is_new else 200, run_id=run_id, duplicate=not is_new)
+
+    async def _accept(self, delivery: Incoming, runtime: Runtime) -> tuple[str | None, bool]:
+        """The id of the delivery's run, if it has one, and whether this is the first time that it came."""
+        key = (self._key and self._key(delivery)) or delivery.key
+        receipt = f"{self.name}-{hashlib.sha256(str(key).encode(errors='surrogatepass')).hexdigest()[:24]}"
+        input, run_id = await self._input_for(delivery), None
+        # The run comes before the receipt, so that a kill between the two leaves nothing that a retry would skip.
+        # A sender that hangs up must not part the receipt from its event.
+        with anyio.CancelScope(shield=True):
+            if input is not None:
+                tags = {"hook": self.name}
+                run_id = await self.target.submit(Untrusted(input), runtime=runtime, run_id=receipt, tags=tags)
+            if is_new := await runtime._store.add_receipt(receipt):
+                data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
+                self.target.events.emit(f"webhook.{self.name}", data)
+        return run_id, is_new
+
+    async def _input_for(self, delivery: Incoming) -> Any:
+        if self._input is None:
+            return delivery.payload
+        input = self._input(delivery)
+        return await input if isawaitable(input) else input
+
+    def __repr__(self) -> str:
+        return f"Hook({self.name!r}, {self.target!r}, scheme={self.scheme!r})"
