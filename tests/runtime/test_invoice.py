@@ -12,7 +12,7 @@ import pytest
 
 from runtime import Budget, RunStopped, Runtime
 from structures import for_each
-from tests.support.invoice_server import PRICES, invoice_server, random_team, shop_brick
+from tests.support.invoice_server import OUTPUT_CAP, PRICES, invoice_server, random_team, shop_brick
 from tests.support.scripts import of_type
 
 
@@ -136,3 +136,17 @@ async def test_a_dead_process_keeps_its_reservation_and_blocks_nobody(tmp_path):
             with pytest.raises(RunStopped, match="'acme'"):
                 await brick.run("go", runtime=runtime, budget=budget)
     assert len(server.lines) == 2
+
+
+async def test_the_input_bound_is_true_and_after_the_first_call_tight():
+    def look_up(input: str) -> str:
+        """Look something up."""
+        return "ü" * 100
+
+    with invoice_server() as server:
+        brick = shop_brick(server.url, "one", tools=[look_up])
+        result = await brick.run("🧱" * 5000, budget=Budget(tokens=100_000), runtime=Runtime(price_table=PRICES))
+    calls = zip(of_type(result, "model:start"), of_type(result, "model:finish"), strict=True)
+    first, second = (start.reserved.tokens - OUTPUT_CAP - finish.usage.input_tokens for start, finish in calls)
+    assert first > second >= 0
+    assert second < 150

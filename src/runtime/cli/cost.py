@@ -37,7 +37,7 @@ class Format(StrEnum):
 
 
 def cost(
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]", help="One run. By default, all of them.")] = None,
+    run_id: Annotated[str | None, typer.Argument(metavar="RUN_ID", help="One run. By default, all of them.")] = None,
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="NAMES", help=f"Any of {', '.join(DIMENSIONS)}, with commas. By default brick."),
