@@ -78,6 +78,11 @@ if not os.environ.get("BRICKS_MODEL"):
     )
     model = ScriptedProvider(stand_in, usage=(240, 30), name="stand-in")
 
+settings = {}
+if os.environ.get("BRICKS_MODEL", "").startswith(("local:", "ollama:")):
+    # Small models ramble and repeat themselves. Hosted reasoning models would refuse these settings.
+    settings = {"temperature": 0, "extra": {"frequency_penalty": 0.8}}
+
 runtime = Runtime(price_table={"stand-in:*": Price(input="1.00", output="5.00")})
 
 
@@ -86,7 +91,7 @@ def customers_words(ticket: Ticket, ctx: Context) -> str:
 
 
 def specialist(name, instructions, *tools):
-    return Brick(name, model=model, instructions=instructions, tools=tools, prompt=customers_words)
+    return Brick(name, model=model, instructions=instructions, tools=tools, prompt=customers_words, settings=settings)
 
 
 triage = Brick(
@@ -94,6 +99,7 @@ triage = Brick(
     model=model,
     instructions="Sort the customer's message: orders (delivery), billing (charges, refunds) or other.",
     output=Ticket,
+    settings=settings,
 )
 orders = specialist("orders", "You track orders. Look the order up, then answer in one sentence.", look_up_order)
 billing = specialist(

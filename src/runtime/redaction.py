@@ -44,7 +44,7 @@ _LIKELY_SECRETS = (
 _SECRET_KEY = rf"(?i)(?:{_SECRET_NAME}|^token)$"
 _LABELS = frozenset(
     {"type", "id", "path", "model", "brick_name", "source", "target", "targets", "key", "continues", "handoff"}
-    | {"status", "kind", "role", "trust", "decision", "finish_reason", "media_type"}
+    | {"status", "kind", "role", "trust", "decision", "finish_reason", "media_type", "shape", "traceparent"}
 )
 """The fields by which readers tell events apart. Like ids, they are never changed."""
 
@@ -110,7 +110,7 @@ class _Redactor:
         if isinstance(part, str):
             return self._text(part)
         if isinstance(part, (list, tuple)):
-            items = []
+            items: list[Any] = []
             for item in part:
                 if self._room <= 0:
                     return [*items, f"…{_size(part)}"]

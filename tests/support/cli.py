@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+import select
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 COMMAND = [sys.executable, "-m", "runtime.cli"]
 PATIENCE_SECONDS = 90
@@ -62,3 +65,72 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
+
+
+def team(name):
+    """The target of one of the teams in `cli_teams`."""
+    return f"{Path(__file__).with_name('cli_teams.py')}:{name}"
+
+
+def effects(folder):
+    """What those teams have done so far."""
+    file = folder / "effects"
+    return file.read_text().splitlines() if file.exists() else []
+
+
+def paste(hints, command, *, cwd):
+    """Run the first `bricks COMMAND` line of `hints` in a shell, as a user would."""
+    line = next(line for line in hints.splitlines() if re.match(rf"\s+\S.*(bricks'?|runtime\.cli) {command} ", line))
+    done = subprocess.run(
+        line, shell=True, cwd=cwd, env=environment(), stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8"
+    )
+    return Ended(done.returncode, done.stdout, done.stderr)
+
+
+class Terminal:
+    """The other side of the pseudo-terminal that `bricks` runs in."""
+
+    def __init__(self, descriptor, process):
+        self.process = process
+        self._descriptor = descriptor
+        self._bytes = b""
+
+    @property
+    def raw(self):
+        while select.select([self._descriptor], [], [], 0)[0]:
+            try:
+                chunk = os.read(self._descriptor, 65536)
+            except OSError:  # how Linux says that the command has ended
+                chunk = b""
+            if not chunk:
+                break
+            self._bytes += chunk
+        return self._bytes.decode(errors="replace")
+
+    @property
+    def text(self):
+        return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|\r", "", self.raw)
+
+    def expect(self, text, times=1):
+        wait_until(lambda: self.text.count(text) >= times)
+
+    def type(self, line):
+        os.write(self._descriptor, line.encode())
+
+    def exit_code(self):
+        wait_until(lambda: self.raw is not None and self.process.poll() is not None)
+        return self.process.returncode
+
+
+@contextmanager
+def at_a_terminal(*arguments, cwd, env=None):
+    ours, its = os.openpty()
+    env = {"TERM": "xterm-256color", "COLUMNS": "120"} | (env or {})
+    try:
+        with started(
+            *arguments, cwd=cwd, env=env, stdin=its, stdout=its, stderr=its, start_new_session=True
+        ) as process:
+            yield Terminal(ours, process)
+    finally:
+        os.close(its)
+        os.close(ours)

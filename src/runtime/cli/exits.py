@@ -22,10 +22,10 @@ _PLUMBING = frozenset({"anyio", "asyncio", "importlib", "typer"})
 
 
 def run_command(command: Callable[[], object]) -> NoReturn:
-    """Run `command` as this process's whole job. One of our own errors becomes one message and an exit code."""
+    """Run `command` as this process's whole job. An error is explained, and becomes the exit code."""
     try:
         command()
-    except BricksError as error:
+    except Exception as error:
         print(printable(explain(error)), file=sys.stderr)
         sys.exit(code_of_error(error))
     sys.exit(DONE)
@@ -49,7 +49,7 @@ def explain(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(cause)
     if (frames := users_frames(cause)) or isinstance(cause, SyntaxError):
         report.stack = traceback.StackSummary.from_list(frames)
-    return "".join(report.format()) + (f"Error: {error}" if isinstance(error, RunError) else "")
+    return "".join([*report.format(), f"Error: {error}" if isinstance(error, RunError) else ""]).rstrip()
 
 
 def users_frames(error: BaseException) -> list[traceback.FrameSummary]:

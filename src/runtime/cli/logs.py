@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 from pathlib import Path
+from textwrap import indent
 
-from runtime.cli.exits import users_frames
+from runtime.cli.exits import explain, users_frames
 from runtime.cli.screen import Line, Screen
 from runtime.cli.text import brief
 from runtime.courier import logger
-from runtime.errors import describe, root_cause
+from runtime.errors import BricksError, describe, root_cause
 
 _REMEMBERED = 1000
+_TRACEBACK_CHARS = 20_000
 
 
 def show_logs(screen: Screen) -> None:
@@ -26,15 +28,21 @@ class _Lines(logging.Handler):
         self._shown: set[tuple[str, str]] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        error = root_cause(record.exc_info[1]) if record.exc_info and record.exc_info[1] else None
-        if record.levelno < logging.WARNING and error is None:
-            return
-        text, frames = record.getMessage(), users_frames(error) if error else []
-        place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:4])
+        error = record.exc_info[1] if record.exc_info else None
         if error is not None:
-            if (text, place) in self._shown:  # an observer that raises does so for every event
-                return
-            if len(self._shown) < _REMEMBERED:
-                self._shown.add((text, place))
-            text = f"{text} {brief(describe(error), 300)}"
-        self._screen.show(Line("warning", "", text, [place] if place else ()))
+            self._show_exception(record, root_cause(error))
+        elif record.levelno >= logging.WARNING:
+            self._screen.show(Line("warning", "", record.getMessage()))
+
+    def _show_exception(self, record: logging.LogRecord, error: BaseException) -> None:
+        """Once for each place, since an observer that raises does so for every event."""
+        text, frames = record.getMessage(), users_frames(error)
+        place = " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:4])
+        if (text, place) in self._shown:
+            return
+        if len(self._shown) < _REMEMBERED:
+            self._shown.add((text, place))
+        if record.levelno >= logging.WARNING:
+            self._screen.show(Line("warning", "", f"{text} {brief(describe(error), 300)}", [place] if place else ()))
+        elif not isinstance(error, BricksError):  # a tool's: its event has the message, and only this the traceback
+            self._screen.say(indent(explain(error)[:_TRACEBACK_CHARS], "  "), "dim")

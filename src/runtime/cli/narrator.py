@@ -44,6 +44,7 @@ class RunNarrator:
         self._streamed: dict[str, tuple[str, str]] = {}
         """For each model call that is streaming, its label and the text that no line has shown yet."""
         self._spent = Tally()
+        self._last_error: str | None = None
         self._began: datetime | None = None
         self._seconds = 0.0
         """Spent running before `_began`, without the pauses."""
@@ -110,15 +111,15 @@ class RunNarrator:
         if parent := self._open.get(event.parent_id or ""):
             index = "" if parent.items is None else f"[{getattr(event, 'key', '')}]"
             label = f"{parent.label}/{event.brick_name}{index}"
-        is_map = (event.shape or [""])[0] == "for_each" and isinstance(event.input, list)
-        return _Invocation(label, event.kind, event.at, len(event.input) if is_map else None)
+        items = len(event.input) if is_map(event.shape) and isinstance(event.input, list) else None
+        return _Invocation(label, event.kind, event.at, items)
 
     def _finished(self, event: events.RunFinish) -> list[Line | str]:
         self._maps.pop(event.call_id, None)
         if event.parent_id is None:
             self._seconds, self._began = self._elapsed(event.at), None
             if self._manner == "timeline" and event.status != "done":
-                return [Line(mark_of(event.status), event.path, _ending(event))]
+                return [Line(mark_of(event.status), event.path, self._ending(event))]
             return []
         invocation, parent = self._open.get(event.call_id), self._maps.get(event.parent_id)
         if invocation is None:
@@ -133,7 +134,14 @@ class RunNarrator:
                 return [Line("note", invocation.label, f"hands off to {event.handoff}")]
         if invocation.kind == "brick" and parent is None and event.status in ("done", "paused", "cancelled"):
             return []  # its last call has said as much
-        return [Line(mark_of(event.status), invocation.label, _ending(event), details)]
+        return [Line(mark_of(event.status), invocation.label, self._ending(event), details)]
+
+    def _ending(self, event: events.RunFinish) -> str:
+        """An error is told where it began, and not again by each invocation that it passes through."""
+        if event.error is None or event.error == self._last_error:
+            return event.status
+        self._last_error = event.error
+        return f"{event.status}: {brief(event.error, _ERROR_CHARS)}"
 
     # Model calls
 
@@ -152,6 +160,7 @@ class RunNarrator:
                 details += [counted(event.usage.total_tokens, "token")] if event.usage else []
                 details.append(self._cost_so_far())
         if isinstance(event, events.ModelError):
+            self._last_error = event.error
             return [*said, Line("failed", label, brief(event.error, _ERROR_CHARS), details)]
         assert isinstance(event, events.ModelFinish)
         if event.finish_reason != "stop":
@@ -171,6 +180,11 @@ class RunNarrator:
                 whole.append(head)
         self._streamed[event.call_id] = label, text if self._manner == "log" else text[-_TAIL_CHARS:]
         return [Line("text", label, each) for each in whole if each.strip()]
+
+
+def is_map(shape: events.Shape | None) -> bool:
+    """Whether a Structure of this shape is a `for_each`."""
+    return bool(shape and shape.pattern == "for_each")
 
 
 def _other(event: RunEvent, label: str) -> Line | None:
@@ -199,10 +213,6 @@ def _other(event: RunEvent, label: str) -> Line | None:
 
 def _took(event: events.ToolResult | events.ToolError) -> str:
     return duration(event.duration_ms / 1000)
-
-
-def _ending(event: events.RunFinish) -> str:
-    return f"{event.status}: {brief(event.error, _ERROR_CHARS)}" if event.error else event.status
 
 
 def _bar(invocation: _Invocation) -> str:

@@ -18,7 +18,7 @@ from runtime.cli.logs import show_logs
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
 from runtime.cli.modes.machine import machine_mode
-from runtime.cli.narrator import RunNarrator
+from runtime.cli.narrator import RunNarrator, is_map
 from runtime.cli.options import current_user
 from runtime.cli.screen import Screen
 from runtime.cli.signals import catch_signals
@@ -79,8 +79,11 @@ class Session:
     def drive(self, team: Runnable[Any], options: Options, work: Work) -> NoReturn:
         """Await `work`, which starts or resumes the run `options.run_id`, and exit with the code for how it ends."""
         has_handler = options.runtime is not None and options.runtime.on_approval is not None
+        maps: list[str] = []
         for path, member in members(team, team.name):
-            self.screen.make_room_for(path)
+            self.screen.make_room_for(path + "[0]" * sum(path.startswith(each) for each in maps))
+            if is_map(member._shape()):
+                maps.append(f"{path}/")
             has_handler |= member._on_approval is not None
         if not has_handler and someone_is_there():
             options.on_approval, options.approver = Asker(self.screen).ask, current_user()
@@ -100,7 +103,7 @@ class Session:
             self.screen.drain()
             gap = "\n" if isinstance(self.mode, HumanMode) and state.run_id else ""
             if error is not None:
-                print(gap + printable(exits.explain(error).rstrip()), file=sys.stderr)
+                print(gap + printable(exits.explain(error)), file=sys.stderr)
             if self.hints and (steps := self.hints.next_steps(state)):
                 self.screen.say(gap + "\n".join(steps))
                 self.screen.drain()

@@ -62,7 +62,7 @@ def prune(
     ] = False,
     store: flag.StoreOption = None,
 ) -> None:
-    """Delete the journals of finished runs, and keep their cost records."""
+    """Delete finished runs' journals, keeping their costs."""
     age = re.fullmatch(r"([0-9]{1,7}(?:\.[0-9]+)?)([smhdw])", older_than)
     if age is None:
         raise ConfigError(f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r:.100}.")

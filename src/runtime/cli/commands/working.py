@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import typer
@@ -50,7 +50,8 @@ def worker(
     for team in teams:
         check_team(team, team.name)
         screen.make_room_for(team.name)
-    runtime._observers += (partial(_announce, screen),)
+    observers: Any = (*runtime._observers, partial(_announce, screen))
+    runtime._observers = observers
     screen.say(f"Working on {', '.join(team.name for team in teams)} from {runtime.store}", "bold")
     sys.exit(anyio.run(_work, runtime, partial(runtime.work, teams, limit=limit, until_idle=until_idle), screen))
 
