@@ -88,9 +88,7 @@ class AnthropicReader(Reader):
             thinking = count(self._counts, "output_tokens_details", "thinking_tokens")
         except (ValueError, TypeError, KeyError):
             return None
-        if usage is None or not usage.input_tokens:
-            return None
-        return usage.model_copy(update={"reasoning_tokens": min(thinking, usage.output_tokens)})
+        return usage and usage.model_copy(update={"reasoning_tokens": min(thinking, usage.output_tokens)})
 
     def reply(self) -> ModelReply:
         for (index, field), pieces in self._pieces.items():

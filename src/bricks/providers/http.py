@@ -67,12 +67,13 @@ class HTTPProvider(Provider):
 
     def check(self) -> None:
         self._endpoint.check()
+        if self._client is not None and self._client.is_closed:
+            raise ConfigError(f"The provider {self.name!r} cannot make calls: its http_client has been closed.")
 
     def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
-        bound = super().input_bound(request, counted, tokens)
-        if counted:
-            return bound
-        extra = request.settings.get("extra")
+        if counted and tokens:  # a server that reported no input tokens has counted nothing
+            return super().input_bound(request, counted, tokens)
+        bound, extra = super().input_bound(request), request.settings.get("extra")
         if self._endpoint.service not in ("openai", "anthropic"):
             bound += _TOKENS_OF_A_CHAT_TEMPLATE
         if request.tools or request.output:

@@ -59,7 +59,7 @@ class ChatReader(Reader):
 
     def read_done(self) -> None:
         self.ended = True
-        self.finished = self.begun  # some servers give no finish reason
+        self.finished = self.finished or self.begun  # some servers give no finish reason
         self._counts_are_final = self._counts_are_final or self.error is None
 
     def usage(self) -> Usage | None:
@@ -129,7 +129,9 @@ class ChatReader(Reader):
             arguments = "" if arguments is None else encode(arguments).decode()
         index = delta.get("index")
         call = None if whole else self._call_at.get((index, id)) or self._call_at.get(index)
-        if call is None or _begins_another(call, id, name, arguments):
+        if call is not None and _restates(call, id, name, arguments):
+            call.arguments.clear()
+        elif call is None or _begins_another(call, id, name, arguments):
             call = _Call(name=call.name if call and not name else "")
             self._calls.append(call)
         self._call_at[index] = call
@@ -154,6 +156,14 @@ class ChatReader(Reader):
             message["extra_content"] = self._extra_content
         calls = [each.extra_content for each in self._calls]
         return {"api": self.api, "message": message, "calls": calls} if message or any(calls) else None
+
+
+def _restates(call: _Call, id: Any, name: str, arguments: str) -> bool:
+    """Some servers open a call with `{}`, or end it with all its arguments again. Neither may run a tool twice."""
+    is_same_call = (id == call.id and name in ("", call.name)) if id else not name
+    if not is_same_call or not arguments.startswith("{") or not call.is_whole:
+        return False
+    return "".join(call.arguments) in ("{}", arguments)
 
 
 def _begins_another(call: _Call, id: Any, name: str, arguments: str) -> bool:

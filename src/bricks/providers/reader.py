@@ -124,8 +124,6 @@ def openai_usage(counts: Any, input_name: str, output_name: str) -> Usage | None
         return None
     if max(read, written) > input:  # a gateway that counts as Anthropic does
         input += read + written
-    if not input:  # no request is empty, so this is a placeholder
-        return None
     hidden = max(total - input - output, 0)  # Gemini's thinking is in the total alone
     output += hidden or (reasoning if reasoning > output else 0)
     written = min(written, input - read)
