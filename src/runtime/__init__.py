@@ -43,8 +43,12 @@ from runtime.events import (
     ToolResult,
     ToolStart,
 )
+from runtime.function import FunctionNode
+from runtime.log import EventLogger
 from runtime.messages import Message, ToolCall
+from runtime.price_files import load_prices
 from runtime.prices import Price
+from runtime.redaction import compact, mask_secrets, redact
 from runtime.result import RunResult
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
@@ -74,7 +78,9 @@ __all__ = [
     "Edit",
     "Emitted",
     "Emitter",
+    "EventLogger",
     "FileCheckpointer",
+    "FunctionNode",
     "InMemoryCheckpointer",
     "InvalidValue",
     "JournalMismatch",
@@ -116,6 +122,10 @@ __all__ = [
     "Untrusted",
     "Usage",
     "UsageReport",
+    "compact",
     "default_price_table",
     "get_tracer",
+    "load_prices",
+    "mask_secrets",
+    "redact",
 ]
