@@ -18,12 +18,13 @@ from bricks.opening import open_transcript, open_window
 from bricks.output import Output
 from bricks.provider import ModelRequest, Provider, Settings, checked_settings
 from bricks.tools import Tool, Toolbox, Toolset
+from runtime.approvals import ApprovalHandler
 from runtime.budget import Budget
 from runtime.errors import ConfigError
-from runtime.events import MessageAdded
+from runtime.events import MessageAdded, Observer
 from runtime.files import text_and_files
 from runtime.messages import Message
-from runtime.options import checked_count
+from runtime.options import check_callbacks, checked_count
 from runtime.prices import PriceTable
 from runtime.runnable import Runnable
 from runtime.scope import Scope
@@ -53,6 +54,8 @@ class Brick(Runnable[OutputT]):
         prompt: `prompt(value, ctx)` makes the user message. By default text stays text and the rest is JSON.
         max_steps: How many model replies one invocation may take.
         history: How many earlier turns of a conversation it sees. By default, all.
+        on_run_event: Watches this Brick and its children, wherever it runs.
+        on_approval: Decides on this Brick's own tools, unless the run is given a handler.
     """
 
     model: ModelSpec | Callable[..., Any] | None
@@ -78,6 +81,8 @@ class Brick(Runnable[OutputT]):
         history: int | None = None,
         settings: Settings | None = None,
         budget: Budget | None = None,
+        on_run_event: Observer | None = None,
+        on_approval: ApprovalHandler | None = None,
     ) -> None:
         super().__init__(name, description, budget)
         what = f"The Brick {name!r}"
@@ -90,6 +95,9 @@ class Brick(Runnable[OutputT]):
             self._adopt(intelligence)
             model, tools = intelligence.model, [*intelligence.tools, *tools]
             instructions = intelligence.instructions if instructions is None else instructions
+        check_callbacks(on_run_event=on_run_event, on_approval=on_approval)
+        self._observers += () if on_run_event is None else (on_run_event,)
+        self._on_approval = on_approval or self._on_approval
         self.model = model
         self.instructions = instructions
         self.max_steps = checked_count(max_steps, f"{what}'s max_steps")

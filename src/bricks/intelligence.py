@@ -57,12 +57,13 @@ class Intelligence(Brick[OutputT]):
             output=output,
             max_steps=max_steps,
             settings=settings,
+            on_run_event=on_run_event,
+            on_approval=on_approval,
         )
-        check_callbacks(on_event=on_event, on_run_event=on_run_event, on_approval=on_approval)
+        check_callbacks(on_event=on_event)
         self._prices = own_prices(price_table)
         self._runtime = None if checkpointer is None else Runtime(checkpointer)
-        self._on_event, self._on_approval = on_event, on_approval
-        self._observers = () if on_run_event is None else (on_run_event,)
+        self._on_event = on_event
 
     async def ask(
         self, prompt: Any, *, on_event: LoopObserver | None = None, **options: Unpack[RunOptions]

@@ -19,12 +19,12 @@ from bricks.window import Window
 from runtime.errors import ConfigError, InvalidValue, LimitReached, describe
 from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart
 from runtime.invocation import Invocation
-from runtime.messages import Message, ProviderState, ToolCall
+from runtime.messages import Message, ProviderState, ToolCall, lean
 from runtime.meters import Reservation
 from runtime.money import settled
 from runtime.prices import PriceTable
 from runtime.transcript import Transcript
-from runtime.values import ANY
+from runtime.values import ANY, is_flat
 
 MAX_RETRY_AFTER_SECONDS = 120
 
@@ -86,7 +86,7 @@ class ModelCaller:
 
     async def _attempt(self, model: Model) -> None:
         invocation, request = self._invocation, self._request(model)
-        await anyio.lowlevel.checkpoint()  # a model that never waits must not starve other runs, or outrun a cancel
+        await invocation.run.checkpoint()
         reservation = await self._reserve(model, request) if invocation.meters else None
         start = invocation.emit(
             ModelStart, step_index=self._transcript.steps, model=str(model), reserved=reservation and reservation.held
@@ -178,17 +178,17 @@ def _as_message(reply: ModelReply, start: ModelStart) -> Message:
     if calls and reply.finish_reason == "length" and not calls[-1].input and calls[-1].malformed is None:
         calls[-1] = calls[-1].model_copy(update={"malformed": ""})  # cut off before its arguments, not without any
     state = None if reply.state is None else ProviderState(model=start.model, data=reply.state)
-    return Message(role="assistant", text=reply.text, tool_calls=tuple(calls), state=state)
+    return lean(Message(role="assistant", text=reply.text, tool_calls=tuple(calls), state=state))
 
 
 def _with_id(call: ToolCall, id: str) -> ToolCall:
     input, malformed = call.input, call.malformed
-    if not all(type(value) in (str, int, bool) for value in input.values()):
+    if not is_flat(input):
         try:
             input = ANY.capture(input, "It").stored
         except InvalidValue as error:
             input, malformed = {}, str(error)
-    return ToolCall(name=call.name, input=input, id=id, provider_id=call.provider_id, malformed=malformed)
+    return lean(ToolCall(name=call.name, input=input, id=id, provider_id=call.provider_id, malformed=malformed))
 
 
 def _reject_unfinished(finish: ModelFinish, reservation: Reservation | None) -> None:

@@ -92,6 +92,8 @@ class _Prefix(Sequence[Message]):
     @overload
     def __getitem__(self, index: slice) -> list[Message]: ...
     def __getitem__(self, index: int | slice) -> Any:
+        if len(self._items) == self._length:
+            return self._items[index]
         place = range(self._length)[index]
         return self._items[place] if isinstance(place, int) else [self._items[each] for each in place]
 

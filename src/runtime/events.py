@@ -90,6 +90,8 @@ class Opening(RunEvent):
     tags: dict[str, str] | None = None
     budget: Budget | None = None
     conversation: str | None = None
+    needs_deps: bool = False
+    """Only a host that can supply its caller's deps may take it from the queue."""
     traceparent: str | None = None
     """The trace that resumes continue, in the W3C's notation."""
     origin: dict[str, str] | None = None

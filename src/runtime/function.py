@@ -19,7 +19,10 @@ def name_of(function: Callable[..., Any]) -> str:
 
 
 class FunctionNode(Runnable[Any]):
-    """Runs a function of one value. A sync one runs in a thread."""
+    """Runs a function of one value. A sync one runs in a thread.
+
+    Run inside a tool, it is a durable step: its result is stored, and replayed when the tool restarts.
+    """
 
     _kind = "function"
 
@@ -34,6 +37,7 @@ class FunctionNode(Runnable[Any]):
     async def _execute(self, scope: Scope) -> Value:
         invocation = scope.invocation
         call = self._call.bind(invocation.input, scope)
+        await invocation.run.checkpoint()
         await invocation.flush()
         if self._call.signature.is_async:
             outcome = call()

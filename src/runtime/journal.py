@@ -13,6 +13,7 @@ from runtime.budget import Budget, Grant, Need, Spend
 from runtime.conversation import Turn
 from runtime.errors import ConfigError
 from runtime.events import Opening, RunEvent
+from runtime.messages import lean
 
 E = TypeVar("E", bound=RunEvent)
 
@@ -43,6 +44,8 @@ class Journal:
         self.cancel_requested = False
         self.on_cancel: Callable[[], None] | None = None
         """Called, on any thread, when someone asks to cancel the run."""
+        self.on_append: Callable[[RunEvent], None] | None = None
+        """Told of each new event, where no transaction of a database can be."""
         self._stored = len(events)
         self._writing: anyio.Event | None = None
         self._failure: Exception | None = None
@@ -58,7 +61,9 @@ class Journal:
             parent_id=parent_id,
             **fields,
         )
-        events.append(event)
+        events.append(lean(event))
+        if self.on_append is not None:
+            self.on_append(event)
         return event
 
     def request_cancel(self) -> None:

@@ -151,6 +151,7 @@ def _first_event(kind: type[OpeningT], runnable: Runnable[Any], input: Value, op
         tags=dict(options.tags) if options.tags else None,
         budget=options.budget,
         conversation=options.conversation,
+        needs_deps=options.needs_deps,
         origin=options.origin,
         **runnable._opening(input),
     )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from runtime.files import File
+
+M = TypeVar("M", bound=BaseModel)
 
 Role = Literal["system", "user", "assistant", "tool"]
 FinishReason = Literal["stop", "length", "refusal"]
@@ -16,6 +19,17 @@ class Frozen(BaseModel):
     """An immutable model whose schema is built at first use, which keeps imports quick."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+def lean(model: M) -> M:
+    """`model` without a set of its own for the fields that were given, which is over half of an event's memory."""
+    object.__setattr__(model, "__pydantic_fields_set__", _field_names(type(model)))
+    return model
+
+
+@cache
+def _field_names(kind: type[BaseModel]) -> set[str]:
+    return set(kind.model_fields)
 
 
 class ToolCall(Frozen):

@@ -58,6 +58,7 @@ class Options:
     on_end: Callable[[RunResult[Any]], None] | None = None
     """Gets the result even if the caller is cancelled, and so is returned none."""
     origin: dict[str, str] | None = None
+    needs_deps: bool = False
     for_worker: bool = False
     """If the caller is cancelled, the run goes back into the queue."""
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import anyio.lowlevel
 
 from runtime.approvals import Verdict
 from runtime.branches import Halt
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
     from runtime.runtime import Runtime
     from runtime.spans import Spans
 
+_EVENTS_BETWEEN_YIELDS = 64
+
 
 class Run:
     """What all the invocations of a run share."""
@@ -42,6 +46,14 @@ class Run:
         self.courier = Courier(self.tasks)
         self._cancel_scope = anyio.CancelScope()
         self._flush_is_due = False
+        self._yield_at = _EVENTS_BETWEEN_YIELDS
+
+    def checkpoint(self) -> Awaitable[None]:
+        """Notice a cancellation, and now and then let other tasks run, which a team that never waits would starve."""
+        if len(self.journal.events) < self._yield_at:
+            return anyio.lowlevel.checkpoint_if_cancelled()
+        self._yield_at = len(self.journal.events) + _EVENTS_BETWEEN_YIELDS
+        return anyio.lowlevel.checkpoint()
 
     def flush_soon(self) -> None:
         """Store the events so far without waiting for the next step, which may be far off."""

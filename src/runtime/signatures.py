@@ -153,7 +153,7 @@ class ContextFunction:
 
 async def resolved(outcome: Any) -> Any:
     """What a function returned, awaited if need be."""
-    return await outcome if inspect.isawaitable(outcome) else outcome
+    return await outcome if hasattr(type(outcome), "__await__") else outcome
 
 
 def _innermost(function: Callable[..., Any]) -> Any:

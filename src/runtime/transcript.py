@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runtime.events import MessageAdded, ModelFinish, RunEvent, ToolError, ToolResult
 from runtime.files import text_and_files
-from runtime.messages import Message, ToolCall
+from runtime.messages import Message, ToolCall, lean
 
 
 class Transcript:
@@ -45,7 +45,7 @@ class Transcript:
 
     def _add_result(self, event: ToolResult | ToolError, content: object) -> None:
         text, files = text_and_files(content)
-        self.results[event.tool_call_id] = Message(
+        message = Message(
             role="tool",
             text=text,
             files=files,
@@ -53,6 +53,7 @@ class Transcript:
             tool_name=event.tool_name,
             is_error=type(event) is ToolError,
         )
+        self.results[event.tool_call_id] = lean(message)
         # Results join the messages together and in the order of the calls, however they finished.
         if self.reply and len(self.results) == len(self.reply.tool_calls):
             self.messages += [self.results[call.id] for call in self.reply.tool_calls]

@@ -7,7 +7,7 @@ what an uninterrupted one does, and what cannot make the round trip is refused a
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 MAX_VALUE_BYTES = 32 * 1024 * 1024
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
+_SMALL = 1000
 _MASKED_SECRET = "**********"
 _STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 200 deep."
 
@@ -63,6 +64,22 @@ def copied(value: T) -> T:
     return value if type(value) in _SCALARS else deepcopy(value)
 
 
+def is_flat(value: Any) -> bool:
+    """Whether `value` is plainly its own stored form: a small scalar, or a small dict of them. Most arguments are."""
+    if type(value) is not dict:
+        return _is_small(value)
+    for key, part in value.items():
+        if type(key) is not str or len(key) > _SMALL or not _is_small(part):
+            return False
+    return len(value) <= _SMALL
+
+
+def _is_small(value: Any) -> bool:
+    if type(value) is str:
+        return len(value) <= _SMALL
+    return value is None or (type(value) in (int, bool) and value.bit_length() <= 64)
+
+
 class ValueType:
     """A declared type, or `Any` for none, with its way to and from JSON."""
 
@@ -79,6 +96,8 @@ class ValueType:
             if len(value) > MAX_VALUE_BYTES // 4:
                 _check_size(len(value.encode(errors="surrogatepass")), what)
             return Value(value, value, untrusted)
+        if self.adapter is None and is_flat(value):
+            return Value(copy(value), copy(value), untrusted)
         try:
             if self.adapter is not None:
                 value = self.adapter.validate_python(value)
