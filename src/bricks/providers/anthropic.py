@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from bricks.errors import ProviderError
 from bricks.provider import ModelReply, ModelRequest
 from bricks.providers.anthropic_reader import AnthropicReader, summed
-from bricks.providers.history import AnsweredCall, paired
+from bricks.providers.history import AnsweredCall, paired, with_calls
 from bricks.providers.http import HTTPProvider
 from bricks.providers.strict_schemas import ANTHROPIC, asking_for, strict_schema
 from bricks.providers.wire import Json, encode
@@ -158,17 +158,11 @@ def _add_user(sent: list[Json], blocks: list[Json]) -> None:
 
 
 def _reply_blocks(message: Message, calls: list[AnsweredCall], kept: list[Json] | None) -> list[Json]:
-    """A reply as the model wrote it. The blocks that were kept leave a gap for each call."""
     uses = [{"type": "tool_use", "id": each.id, "name": each.name, "input": each.call.input} for each in calls]
     if kept is None:
         return _blocks(message.text, ()) + uses
-    blocks = []
-    for block in kept:
-        if block["type"] != "tool_use":
-            blocks.append(block)
-        elif uses:
-            blocks.append(block | uses.pop(0))
-    return blocks + uses if any(block["type"] not in _THINKING for block in blocks + uses) else []
+    blocks = with_calls(kept, uses, "tool_use")
+    return blocks if any(block["type"] not in _THINKING for block in blocks) else []
 
 
 def _result(call: AnsweredCall) -> Json:

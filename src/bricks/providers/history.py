@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bricks.providers.wire import encode
+from bricks.providers.wire import Json, encode
 from runtime.messages import Message, ToolCall
 
 _NO_RESULT = Message(role="tool", text="The call was interrupted and has no result.", is_error=True)
@@ -43,6 +43,17 @@ def paired(messages: Sequence[Message], valid_id: re.Pattern[str]) -> Iterator[t
         for stray in results:
             text = f"A result of the tool {stray.tool_name or 'that was called'}: {stray.text}"
             yield Message(role="user", text=text, files=stray.files), []
+
+
+def with_calls(kept: list[Json], calls: list[Json], kind: str) -> list[Json]:
+    """A reply's parts in their first order. Those that were kept have a gap of `kind` for each call."""
+    parts, left = [], iter(calls)
+    for part in kept:
+        if part["type"] != kind:
+            parts.append(part)
+        elif call := next(left, None):
+            parts.append(part | call)
+    return [*parts, *left]
 
 
 def _with_results(messages: Sequence[Message]) -> list[tuple[Message, list[Message]]]:

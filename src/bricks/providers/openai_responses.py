@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from bricks.provider import ModelRequest, Schema
-from bricks.providers.history import AnsweredCall, paired
+from bricks.providers.history import AnsweredCall, paired, with_calls
 from bricks.providers.http import HTTPProvider
 from bricks.providers.openai_responses_reader import ResponsesReader
 from bricks.providers.strict_schemas import openai_format
@@ -63,20 +63,13 @@ class OpenAIResponses(HTTPProvider):
 
 
 def _output_items(message: Message, calls: list[AnsweredCall], kept: list[Json] | None) -> list[Json]:
-    """A reply as the model wrote it. The items that were kept leave a gap for each call."""
     written = [
         {"type": "function_call", "call_id": each.id, "name": each.name, "arguments": each.arguments} for each in calls
     ]
     if kept is None:
         said = [{"type": "message", "role": "assistant", "content": message.text}] if message.text else []
         return said + written
-    items = []
-    for item in kept:
-        if item["type"] != "function_call":
-            items.append(item)
-        elif written:
-            items.append(item | written.pop(0))
-    return items + written
+    return with_calls(kept, written, "function_call")
 
 
 def _tool(tool: Schema) -> Json:
