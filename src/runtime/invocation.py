@@ -263,7 +263,7 @@ class Invocation:
             error = error.error
         if isinstance(error, Halt):
             self._finish(error.status, **_error_fields(error.error), halted=True)
-        elif isinstance(error, Exception):
+        elif isinstance(error, (Exception, SystemExit)):
             self._finish("stopped" if isinstance(error, LimitReached) else "failed", **_error_fields(error))
         else:
             self._finish("cancelled", halted=True)
@@ -275,5 +275,5 @@ class Invocation:
         )
 
 
-def _error_fields(error: Exception | None) -> dict[str, str]:
+def _error_fields(error: BaseException | None) -> dict[str, str]:
     return {} if error is None else {"error": describe(error), "error_type": type(error).__name__}

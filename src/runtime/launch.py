@@ -14,7 +14,7 @@ import anyio.to_thread
 
 from runtime.approvals import Decision
 from runtime.current import current_scope
-from runtime.errors import ConfigError, LimitReached, RunExists
+from runtime.errors import ConfigError, LimitReached, RunBusy, RunExists, StoreError
 from runtime.events import Opening, RunQueued, RunStart
 from runtime.invocation import Invocation
 from runtime.journal import Journal
@@ -90,6 +90,19 @@ async def submit(runnable: Runnable[Any], input: Any, options: Options, runtime:
         if options.run_id is None:
             raise
     return first.run_id
+
+
+async def claim(runtime: Runtime, run_id: str) -> Journal:
+    """The run's journal, to resume it with. A finished run needs no owner, so any number may read its result."""
+    try:
+        journal = await runtime._store.claim(run_id)
+    except (RunBusy, StoreError):
+        events = await runtime._store.events(run_id, 0)
+        if not root_of(fold(events)).done:
+            raise
+        return Journal(events)
+    journal.cancel_requested = False  # a request that an earlier owner never saw is not meant for this one
+    return journal
 
 
 async def resume(

@@ -104,7 +104,7 @@ class Run:
             if journal.conversation is not None and root.record.done and opening:
                 journal.new_turn = Turn.of(root.record, self.holders)
             interrupted = error is not None and not isinstance(error, (Exception, Halt))
-            if interrupted and options.for_worker:
+            if interrupted and options.for_worker and not isinstance(error, SystemExit):
                 root.emit(RunQueued, brick_name=root.runnable.name, kind=root.runnable._kind)
             if options.on_end is not None and (finish := root.record.finish):
                 options.on_end(RunResult(root, finish.status, finish.error))

@@ -127,9 +127,7 @@ class Runnable(ABC, Generic[OutputT]):
             run_id = run
             check_id(run_id, "run_id")
         runtime = self._runtime_for(options)
-        journal = await runtime._store.claim(run_id)
-        journal.cancel_requested = False  # a request that an earlier owner never saw is not meant for this one
-        return await launch.resume(self, journal, options, runtime, decisions, by)
+        return await launch.resume(self, await launch.claim(runtime, run_id), options, runtime, decisions, by)
 
     def _runtime_for(self, options: Options) -> Runtime:
         if options.runtime is not None and not isinstance(options.runtime, Runtime):

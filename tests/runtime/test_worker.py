@@ -112,6 +112,17 @@ async def test_runs_that_fail_stop_or_do_not_fit_hold_up_no_other(runtime, caplo
     assert "no longer fits" in caplog.text
 
 
+def test_a_run_that_exits_the_worker_is_not_queued_again(tmp_path):
+    def quits(text):
+        sys.exit(2)
+
+    team, runtime = sequence("team", quits), Runtime(store=tmp_path / "runs.db")
+    anyio.run(lambda: team.submit("go", runtime=runtime, run_id="r"))
+    with pytest.raises(SystemExit):
+        anyio.run(runtime.work, team)
+    assert anyio.run(statuses, runtime) == {"r": "failed"}
+
+
 async def test_targets_must_differ_by_name(runtime):
     with pytest.raises(ConfigError, match="Two targets are named 'b'"):
         await runtime.work([echo("b"), echo("b")])

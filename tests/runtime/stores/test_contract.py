@@ -109,6 +109,13 @@ async def test_a_run_has_one_owner(runtime, other):
     assert (await scripted("b", intrude).run("go", runtime=runtime, run_id="r")).output == "alone"
 
 
+async def test_a_finished_runs_result_can_be_read_by_many_at_once(runtime, other):
+    team = parallel("p", echo("a"))
+    result = await team.run("go", runtime=runtime, run_id="r")
+    again = await anyio.gather(*(team.resume("r", runtime=other) for _ in range(5)))
+    assert [each.output for each in again] == [result.output] * 5
+
+
 async def test_the_first_decision_holds(runtime, other):
     paused = await gate().run("go", runtime=runtime, run_id="r")
     request = paused.pending[0].id
