@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from bricks import Brick, Model, tool
+from bricks.providers import OpenAIChat
 from bricks.testing import ScriptedProvider, call
 from runtime import Price, RunFailed, Runtime, get_tracer
 from structures import parallel, sequence
@@ -144,6 +146,18 @@ async def test_a_pause_is_no_error_and_a_resume_elsewhere_continues_the_trace(sp
     assert len({span.context.trace_id for span in ours}) == 1
     assert ours[-1].links[0].context.span_id == form.get_span_context().span_id
     assert "invoke_workflow team > invoke_workflow team > invoke_agent b > execute_tool pay" in lineages(ours)
+
+
+async def test_a_model_span_names_its_server_and_settings(spans):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        port = closed.getsockname()[1]
+        model = Model(OpenAIChat(f"http://me:hunter2@127.0.0.1:{port}/v1", name="gemini", retries=0), "m")
+        with pytest.raises(RunFailed):
+            await Brick("b", model=model, settings={"temperature": 0.5}).run("go", runtime=Runtime(tracing=True))
+    names = ("server.address", "server.port", "gen_ai.provider.name", "gen_ai.request.temperature")
+    assert [spans()[0].attributes[name] for name in names] == ["127.0.0.1", port, "gcp.gemini", 0.5]
+    assert "hunter2" not in spans()[0].to_json()
 
 
 async def test_tokens_and_durations_are_metrics(sdk):

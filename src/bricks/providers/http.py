@@ -61,9 +61,13 @@ class HTTPProvider(Provider):
         self._client = http_client
         self._send_reasoning = send_reasoning
 
+    @property
+    def base_url(self) -> str | None:
+        """Where calls go, without any credentials."""
+        return self._endpoint.base_url if self._endpoint.host else None
+
     def __repr__(self) -> str:
-        address = self._endpoint.base_url if self._endpoint.host else None
-        return f"{type(self).__name__}(name={self.name!r}, base_url={address!r})"
+        return f"{type(self).__name__}(name={self.name!r}, base_url={self.base_url!r})"
 
     def check(self) -> None:
         self._endpoint.check()
