@@ -78,10 +78,11 @@ if not os.environ.get("BRICKS_MODEL"):
     )
     model = ScriptedProvider(stand_in, usage=(240, 30), name="stand-in")
 
-settings = {}
+settings = briefly = {}
 if os.environ.get("BRICKS_MODEL", "").startswith(("local:", "ollama:")):
     # Small models ramble and repeat themselves. Hosted reasoning models would refuse these settings.
-    settings = {"temperature": 0, "extra": {"frequency_penalty": 0.8}}
+    settings = {"temperature": 0}
+    briefly = {"temperature": 0, "extra": {"frequency_penalty": 0.8, "stop": ["\n\n"]}}
 
 runtime = Runtime(price_table={"stand-in:*": Price(input="1.00", output="5.00")})
 
@@ -91,7 +92,7 @@ def customers_words(ticket: Ticket, ctx: Context) -> str:
 
 
 def specialist(name, instructions, *tools):
-    return Brick(name, model=model, instructions=instructions, tools=tools, prompt=customers_words, settings=settings)
+    return Brick(name, model=model, instructions=instructions, tools=tools, prompt=customers_words, settings=briefly)
 
 
 triage = Brick(

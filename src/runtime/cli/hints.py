@@ -54,14 +54,15 @@ class Hints:
 
 
 def describe_request(request: ApprovalRequest) -> list[str]:
-    """All that a person decides on. The arguments are never shortened, and as JSON they cannot forge a line."""
+    """All that a person decides on. The arguments are never shortened, and nothing in them is invisible."""
     headline = f"{request.path} asks to run {request.tool_name}."
     if request.kind == "in_doubt":
         headline = f"{request.path} was cut off while running {request.tool_name}, which may have had its effect."
     warning = ": the model had read outside content" if request.trust == "untrusted" else ""
+    arguments = jsontext.dumps(request.input)
     return [
         headline,
-        f"  arguments  {jsontext.dumps(request.input)}",
+        f"  arguments  {''.join(each if each.isprintable() else ascii(each)[1:-1] for each in arguments)}",
         f"  trust      {request.trust}{warning}",
         f"  kind       {request.kind} ({request.id})",
         *([f"  note       {' '.join(request.note.split())}"] if request.note else []),

@@ -66,7 +66,7 @@ class RunNarrator:
 
     def footer(self) -> Footer:
         rows = [Line("note", each.label, _bar(each)) for each in list(self._maps.values())]
-        rows += [Line("text", label, " ".join(tail.split())) for label, tail in list(self._streamed.values())]
+        rows += [Line("text", label, _whole_words(tail)) for label, tail in list(self._streamed.values())]
         totals = self._spent.totals()
         spent = [counted(totals.calls, "call"), counted(totals.total_tokens, "token"), self._cost_so_far()]
         return Footer(rows[:_FOOTER_ROWS], [f"{self._elapsed(datetime.now(UTC)):.0f} s", *spent])
@@ -213,6 +213,11 @@ def _other(event: RunEvent, label: str) -> Line | None:
 
 def _took(event: events.ToolResult | events.ToolError) -> str:
     return duration(event.duration_ms / 1000)
+
+
+def _whole_words(tail: str) -> str:
+    words = tail.split()
+    return " ".join(["…", *words[1:]] if len(tail) == _TAIL_CHARS and len(words) > 1 else words)
 
 
 def _bar(invocation: _Invocation) -> str:

@@ -20,6 +20,10 @@ def claim_stdout() -> TextIO:
 
     The descriptor itself is redirected, so this holds for subprocesses and C libraries too.
     """
+    for descriptor, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:  # closed by the caller: the next file opened, such as the store, would take it
+            _discard(descriptor)
+            setattr(sys, name, _text_stream(io.FileIO(descriptor, "w", closefd=False), "utf-8"))
     sys.stdout.flush()
     out = _text_stream(_Output(os.dup(1), "w", closefd=False), sys.stdout.encoding)
     os.dup2(2, 1)
@@ -40,7 +44,8 @@ def _discard(*descriptors: int) -> None:
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for descriptor in descriptors:
         os.dup2(nowhere, descriptor)
-    os.close(nowhere)
+    if nowhere not in descriptors:
+        os.close(nowhere)
 
 
 class _Output(io.FileIO):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.cli import bricks, paste, team
+from tests.support.cli import COMMAND, bricks, paste, team
 
 HEAD = "from bricks import Brick, tool\nfrom bricks.testing import ScriptedProvider\nfrom structures import sequence\n"
 HELLO = HEAD + "team = Brick('hello', model=ScriptedProvider(lambda request: 'hi'))\n"
@@ -37,6 +37,12 @@ def test_escape_codes_and_markup_are_shown_as_text_even_where_nothing_is_utf8(tm
     assert run.out in run.err
     assert "> echo" in run.err
     assert "\\u" not in run.err  # no mark or tree guide had to be escaped
+
+
+def test_a_run_needs_neither_standard_output_nor_error(tmp_path):
+    command = ["sh", "-c", '"$@" >&- 2>&-', "sh", *COMMAND, "run", team("pair"), "x", "--run-id", "r1"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0
+    assert bricks("show", "r1", "--json", cwd=tmp_path).json["output"] == "shouted"
 
 
 def test_a_budget_stops_the_run_and_a_higher_one_carries_it_on(tmp_path):
@@ -106,6 +112,7 @@ def test_a_file_in_a_package_keeps_its_relative_imports(tmp_path):
         ([team("echo"), "x", "--budget", "nan"], "--budget takes an amount of dollars"),
         ([team("echo"), "x", "--tag", "acme"], "NAME=VALUE"),
         ([team("echo"), "[1", "--input-json"], "The input is not JSON"),
+        ([team("each"), "[1]"], "with --input-json"),
         ([team("echo"), "-"], "standard input is empty"),
         ([team("echo"), "x", "--json", "--events-json"], "Choose one of"),
         ([team("echo"), "x", "--events-json", "--mask", "("], "no regular expression"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_origin
 
 import typer
 
@@ -56,6 +56,8 @@ def run(
         )
         value = _read_input(input, input_json)
         loaded = load_target(target, model=model, prices=prices)
+        if not input_json and get_origin(loaded.team._input_type.annotation) is list:
+            raise ConfigError(f"""{loaded.team.name} takes a list. Give one such as '["a", "b"]', with --input-json.""")
         options.runtime, options.origin = loaded.runtime(store, trace), loaded.origin
         session.hints = Hints(options.runtime, None if has_location(options.runtime) else loaded.origin["target"])
         session.drive(loaded.team, options, partial(loaded.team._run, value))

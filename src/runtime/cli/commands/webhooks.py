@@ -1,0 +1,107 @@
+"""`bricks webhooks list` and `bricks webhooks retry`."""
+
+from __future__ import annotations
+
+import sys
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import anyio
+import typer
+
+from runtime.cli import exits
+from runtime.cli import options as flag
+from runtime.cli.modes.machine import json_line
+from runtime.cli.streams import claim_stdout
+from runtime.cli.targets import load_target
+from runtime.cli.text import printable
+from runtime.errors import ConfigError
+from runtime.runtime import Runtime
+
+if TYPE_CHECKING:
+    from runtime.webhooks import Delivery
+
+webhooks = typer.Typer(help="Show outgoing webhooks, and repeat them.", no_args_is_help=True, rich_markup_mode=None)
+
+_TargetOption = Annotated[
+    str | None, typer.Option("--target", metavar="TARGET", help="A team whose module has the store and the webhooks.")
+]
+
+
+@webhooks.command("list")
+def list_deliveries(
+    status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help="pending, delivered, failed.")] = None,
+    limit: Annotated[int, typer.Option("--limit", metavar="N", min=0, help="How many to list, or 0 for all.")] = 50,
+    target: _TargetOption = None,
+    store: flag.StoreOption = None,
+    json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+) -> None:
+    """List the deliveries, newest first."""
+    from runtime.webhooks import deliveries
+
+    out, runtime = claim_stdout(), _runtime(target, store)
+    wanted: Any = status  # `deliveries` checks it
+    found = anyio.run(partial(deliveries, runtime, status=wanted, limit=limit + 1 if limit else None))
+    shown = found[: limit or None]
+    if json:
+        out.write(json_line([each.model_dump(mode="json") for each in shown]))
+    else:
+        none = f"There are no {f'{status} ' if status else ''}deliveries in {runtime.store}.\n"
+        out.write(printable(_table(shown) if shown else none))
+    if len(found) > len(shown):
+        print(f"These are the newest {limit}. --limit 0 lists all.", file=sys.stderr)
+
+
+@webhooks.command("retry")
+def retry_deliveries(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="As `list` shows them.")] = None,
+    failed: Annotated[bool, typer.Option("--failed", help="All that were given up.")] = False,
+    target: _TargetOption = None,
+    store: flag.StoreOption = None,
+) -> None:
+    """Repeat deliveries, and switch their endpoints on again.
+
+    With --target they are sent now. Without it they are left to `bricks serve` or `bricks worker`, since the store
+    holds neither URLs nor secrets.
+    """
+    if bool(ids) == failed:
+        raise ConfigError("Give the ids of deliveries, or --failed. `bricks webhooks list` shows them.")
+    out, runtime = claim_stdout(), _runtime(target, store)
+    if target is not None and not runtime._webhooks:
+        raise ConfigError(f"The module of {target} has no `runtime = Runtime(webhooks=[...])` to send with.")
+    repeated = anyio.run(_retry, runtime, ids)
+    out.write(printable(_table(repeated)) if repeated else "No delivery has failed.\n")
+    if target is not None:
+        sys.exit(exits.DONE if all(each.status == "delivered" for each in repeated) else exits.FAILED)
+    if repeated:
+        print("`bricks serve` or `bricks worker` sends them. To send them now, add --target.", file=sys.stderr)
+
+
+async def _retry(runtime: Runtime, ids: list[str] | None) -> list[Delivery]:
+    """The deliveries as they stand afterwards."""
+    from runtime.webhooks import deliveries, retry
+
+    async with runtime:
+        chosen = ids or [each.id for each in reversed(await deliveries(runtime, status="failed", limit=None))]
+        repeated = {id: await retry(runtime, id) for id in chosen}
+        if not repeated or (mail := runtime._store.mail) is None:
+            return list(repeated.values())
+        await mail.catch_up()
+        return [each for each in await deliveries(runtime, limit=None) if each.id in repeated]
+
+
+def _runtime(target: str | None, store: str | None) -> Runtime:
+    return Runtime(flag.store_location(store)) if target is None else load_target(target).runtime(store)
+
+
+def _table(found: list[Delivery]) -> str:
+    def clock(at: datetime | None) -> str:
+        return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else "-"
+
+    header = ("DELIVERY", "EVENT", "RUN", "TO", "STATUS", "TRIES", "NEXT TRY", "LAST ERROR")
+    rows = [
+        (d.id, d.type, d.run_id or "-", d.origin, d.status, str(d.attempts), clock(d.due_at), d.error or "")
+        for d in found
+    ]
+    return columns([header, *rows])
