@@ -35,8 +35,9 @@ def someone_is_there() -> bool:
 class Asker:
     """Puts one question at a time. Other branches run on meanwhile, and their lines are shown afterwards."""
 
-    def __init__(self, screen: Screen) -> None:
+    def __init__(self, screen: Screen, describe: Callable[[ApprovalRequest], list[str]] = describe_request) -> None:
         self._screen = screen
+        self._describe = describe
         self._turn = anyio.Lock()
         self._has_asked = False
 
@@ -46,7 +47,7 @@ class Asker:
                 _drop_typed_ahead()  # a key pressed twice must not answer a question that nobody has seen
             self._has_asked = True
             with self._screen.reserved() as write:
-                headline, *facts = describe_request(request)
+                headline, *facts = self._describe(request)
                 write(f"\n{headline}", "bold yellow")
                 write("\n".join(facts))
                 try:

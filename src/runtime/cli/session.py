@@ -7,13 +7,12 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, NoReturn, Self, TextIO
+from typing import Any, NoReturn, Protocol, Self, TextIO
 
 import anyio
 
 from runtime.cli import exits
 from runtime.cli.asking import Asker, someone_is_there
-from runtime.cli.hints import Hints
 from runtime.cli.logs import show_logs
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
@@ -26,6 +25,7 @@ from runtime.cli.state import FinalState, StoredRun
 from runtime.cli.streams import claim_stdout, has_reader
 from runtime.cli.text import printable
 from runtime.errors import BricksError, RunCancelled, RunError, describe, root_cause
+from runtime.events import RunEvent
 from runtime.options import Options
 from runtime.result import RunResult
 from runtime.runnable import Runnable
@@ -37,6 +37,11 @@ Work = Callable[[Options], Awaitable[RunResult[Any]]]
 _INTERRUPTED = "The command was interrupted."
 
 
+class Guide(Protocol):
+    def next_steps(self, state: FinalState) -> list[str]:
+        """What a person can do next about a run that ended so."""
+
+
 class Session:
     """Use it with `with`, around everything that can fail: even a target that does not load gets a final state."""
 
@@ -44,7 +49,7 @@ class Session:
         self.mode = mode
         self.screen = screen
         self._out = out
-        self.hints: Hints | None = None
+        self.hints: Guide | None = None
         self._ending = threading.Lock()
         show_logs(screen)
 
@@ -85,12 +90,12 @@ class Session:
             if is_map(member._shape()):
                 maps.append(f"{path}/")
             has_handler |= member._on_approval is not None
-        if not has_handler and someone_is_there():
+        if options.on_approval is None and not has_handler and someone_is_there():
             options.on_approval, options.approver = Asker(self.screen).ask, current_user()
         if self.mode.wants_deltas:
-            options.stream = self.mode.event
+            options.stream = self._observe
         else:
-            options.on_run_event = self.mode.event
+            options.on_run_event = self._observe
         sys.exit(anyio.run(self._drive, options, work))
 
     def end(self, state: FinalState, error: BaseException | None = None) -> None:
@@ -107,6 +112,9 @@ class Session:
             if self.hints and (steps := self.hints.next_steps(state)):
                 self.screen.say(gap + "\n".join(steps))
                 self.screen.drain()
+
+    def _observe(self, event: RunEvent) -> None:
+        self.mode.event(event)
 
     async def _drive(self, options: Options, work: Work) -> int:
         assert options.runtime is not None and options.run_id is not None

@@ -55,14 +55,17 @@ class HumanMode(Mode):
         if state.run_id is None:
             return
         if state.status == "done":
-            self._answer(state.output)
+            self.answer(state.output)
         screen.say()
         screen.show(self._narrator.last_line(state))
-        if state.usage.totals.calls:
-            screen.show(cost_tree(state.usage.report(), ascii=screen.is_ascii))
+        self.bill(state)
         screen.drain()
 
-    def _answer(self, output: Any) -> None:
+    def bill(self, state: FinalState) -> None:
+        if state.usage.totals.calls:
+            self._screen.show(cost_tree(state.usage.report(), ascii=self._screen.is_ascii))
+
+    def answer(self, output: Any) -> None:
         if self._has_begun and self._out.isatty():
             self._screen.say()
             self._screen.drain()

@@ -1,0 +1,96 @@
+"""What another program needs to drive a Runnable as `bricks run` does: its modes, prompt, signals and exit codes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NoReturn, Self, TextIO
+
+import anyio
+
+from runtime.approvals import ApprovalHandler
+from runtime.cli import options as flag
+from runtime.cli.asking import Asker, someone_is_there
+from runtime.cli.commands.running import _budget
+from runtime.cli.cost_tree import format_cost
+from runtime.cli.exits import run_command
+from runtime.cli.modes.base import Mode, ModeFlags
+from runtime.cli.modes.human import HumanMode
+from runtime.cli.modes.machine import machine_mode
+from runtime.cli.screen import Footer, Line, Screen, mark_of
+from runtime.cli.session import Session
+from runtime.cli.state import FinalState, StoredRun
+from runtime.cli.streams import claim_stdout
+from runtime.cli.text import brief, counted, duration, printable
+from runtime.events import RunEvent
+from runtime.launch import new_run_id
+from runtime.options import Options
+from runtime.runnable import Runnable
+from runtime.runtime import Runtime
+
+__all__ = [
+    "Asker",
+    "FinalState",
+    "Footer",
+    "Host",
+    "HumanMode",
+    "Line",
+    "ModeFlags",
+    "Screen",
+    "StoredRun",
+    "brief",
+    "counted",
+    "duration",
+    "flag",
+    "format_cost",
+    "mark_of",
+    "printable",
+    "run_command",
+    "someone_is_there",
+]
+
+
+class Host(Session):
+    """A session whose modes carry the program's own events, which it passes to `mode.event`, in place of RunEvents."""
+
+    @classmethod
+    def speaking(cls, protocol: str, flags: ModeFlags, for_people: Callable[[TextIO, Screen], Mode]) -> Self:
+        out = claim_stdout()
+        screen = Screen(sys.stderr)
+        return cls(machine_mode(flags, out, protocol) or for_people(out, screen), out, screen)
+
+    def find(self, runtime: Runtime, run_id: str) -> StoredRun:
+        stored = StoredRun(runtime, run_id)
+        anyio.run(stored.read)
+        return stored
+
+    def start(
+        self,
+        team: Runnable[Any],
+        input: Any,
+        *,
+        runtime: Runtime,
+        run_id: str | None,
+        budget: str | None,
+        origin: Mapping[str, str],
+        on_approval: ApprovalHandler,
+        approver: str,
+    ) -> NoReturn:
+        """Run `team` and exit. `origin` is stored with the run, for the command that resumes it."""
+        run_id = new_run_id() if run_id is None else run_id
+        options = Options(runtime=runtime, run_id=run_id, budget=_budget(budget), origin=dict(origin))
+        options.on_approval, options.approver = on_approval, approver
+        self.drive(team, options, partial(team._run, input))
+
+    def carry_on(
+        self, team: Runnable[Any], stored: StoredRun, *, budget: str | None, on_approval: ApprovalHandler, approver: str
+    ) -> NoReturn:
+        """Resume a run and exit."""
+        ceiling = _budget(budget, stored.record.stored_budget())
+        options = Options(runtime=stored.runtime, run_id=stored.run_id, budget=ceiling)
+        options.on_approval, options.approver = on_approval, approver
+        self.drive(team, options, partial(team._resume, stored.run_id))
+
+    def _observe(self, event: RunEvent) -> None:
+        """The modes get no RunEvents."""
