@@ -9,7 +9,9 @@ import typer
 from runtime.cli.commands.deciding import approve, cancel, deny
 from runtime.cli.commands.keeping import prune, runs
 from runtime.cli.commands.running import resume, run
+from runtime.cli.commands.serving import serve, ui
 from runtime.cli.commands.watching import graph, show
+from runtime.cli.commands.webhooks import webhooks
 from runtime.cli.commands.working import worker
 from runtime.cli.cost import cost
 from runtime.cli.exits import run_command
@@ -23,8 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run, resume, runs, show, approve, deny, cancel, cost, graph, prune, worker):
+for command in (run, resume, runs, show, approve, deny, cancel, cost, graph, prune, serve, ui, worker):
     app.command()(command)
+app.add_typer(webhooks, name="webhooks")
 
 
 def main() -> NoReturn:

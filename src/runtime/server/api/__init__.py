@@ -1,0 +1,1 @@
+"""The routes that take and give JSON."""

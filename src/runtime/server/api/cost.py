@@ -1,0 +1,39 @@
+"""`GET /cost`."""
+
+from __future__ import annotations
+
+from datetime import date, datetime
+from typing import Annotated
+
+from pydantic import Field
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from runtime.server.answers import json_response
+from runtime.server.reading import TagFilter, read_query
+from runtime.server.service import Visit
+from runtime.stores.reports import Selection
+from runtime.usage import sum_totals
+
+MAX_ROWS = 50_000
+
+
+class CostFilter(TagFilter):
+    by: list[str] = Field(default_factory=lambda: ["brick"])
+    run_id: str | None = None
+    since: Annotated[date | datetime | None, Field(union_mode="left_to_right")] = None
+    until: Annotated[date | datetime | None, Field(union_mode="left_to_right")] = None
+
+
+async def read_cost(visit: Visit) -> Response:
+    asked = read_query(visit.request, CostFilter)
+    by = list(dict.fromkeys(name.strip() for names in asked.by for name in names.split(",")))
+    if len(by) > 8:
+        raise HTTPException(400, "A report has at most 8 dimensions.")
+    selection = Selection(asked.run_id, asked.tags, asked.since, asked.until)
+    groups = await visit.catalog.cost(selection, by, MAX_ROWS + 1)
+    if len(groups) > MAX_ROWS:
+        raise HTTPException(400, f"This report has over {MAX_ROWS:,} rows. Narrow it, or use `bricks cost`.")
+    rows = [dict(zip(by, key, strict=True)) | actual.totals().model_dump(mode="json") for key, actual, _ in groups]
+    totals = sum_totals(group.actual for group in groups)
+    return json_response({"by": by, "rows": rows, "totals": totals.model_dump(mode="json")})

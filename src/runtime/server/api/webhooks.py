@@ -1,0 +1,41 @@
+"""Webhooks that come in, and the deliveries that went out."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runtime.server.answers import json_response
+from runtime.server.reading import Fields, read_body, read_query
+from runtime.server.service import Service, Visit
+from runtime.stores.outbox import DeliveryStatus
+from runtime.webhooks import deliveries, retry
+
+
+class DeliveryFilter(Fields):
+    status: DeliveryStatus | None = None
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+
+
+async def receive_hook(service: Service, request: Request) -> Response:
+    """The sender's signature stands in for `authorize`."""
+    hook = service.hooks.get(request.path_params["name"])
+    if hook is None:
+        raise HTTPException(404, "There is no hook with this name.")
+    answer = await hook.receive(await read_body(request), request.headers, runtime=service.runtime)
+    return Response(answer.body, answer.status, answer.headers)
+
+
+async def list_deliveries(visit: Visit) -> Response:
+    asked = read_query(visit.request, DeliveryFilter)
+    found = await deliveries(visit.runtime, status=asked.status, limit=asked.limit, tags=visit.access.tags)
+    return json_response({"deliveries": [each.model_dump(mode="json") for each in found]})
+
+
+async def retry_delivery(visit: Visit) -> Response:
+    delivery = await retry(visit.runtime, visit.request.path_params["delivery_id"], tags=visit.access.tags)
+    return json_response(delivery.model_dump(mode="json"), 202)

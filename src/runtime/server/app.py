@@ -1,0 +1,132 @@
+"""The ASGI app: its routes, and what every request goes through."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import Message, Receive, Scope, Send
+
+from runtime.options import check_callbacks, checked_count
+from runtime.runnable import Runnable
+from runtime.runtime import Runtime
+from runtime.server.access import Authorize, admit
+from runtime.server.answers import as_refusal, error_response, json_response
+from runtime.server.api import cost, events, runs, starting, webhooks
+from runtime.server.crew import Crew
+from runtime.server.deps import DepsWorker, RestoreDeps
+from runtime.server.service import Service, Visit
+from runtime.webhooks import Hook
+
+Handler = Callable[[Visit], Awaitable[Response]]
+
+# A run's id may hold a slash, so the routes below a run come before the run's own.
+_API: list[tuple[str, str, Handler]] = [
+    ("POST", "/runs", starting.start_run),
+    ("GET", "/runs", runs.list_runs),
+    ("GET", "/runs/{run_id:path}/events", events.follow_events),
+    ("POST", "/runs/{run_id:path}/approvals/{approval_id}", runs.decide),
+    ("POST", "/runs/{run_id:path}/cancel", runs.cancel_run),
+    ("POST", "/runs/{run_id:path}/resume", runs.resume_run),
+    ("GET", "/runs/{run_id:path}", runs.read_run),
+    ("GET", "/cost", cost.read_cost),
+    ("GET", "/deliveries", webhooks.list_deliveries),
+    ("POST", "/deliveries/{delivery_id}/retry", webhooks.retry_delivery),
+]
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+
+
+def create_app(
+    targets: Runnable[Any] | Iterable[Runnable[Any]],
+    *,
+    runtime: Runtime,
+    hooks: Iterable[Hook] = (),
+    authorize: Authorize | None = None,
+    restore_deps: RestoreDeps | None = None,
+    limit: int = 16,
+) -> App:
+    """An ASGI app that starts, works and shows the runs of `targets`. It can be served alone or mounted.
+
+    `authorize(request)` gives a `Caller`, or `None` to refuse. Without it, whoever reaches the app may do everything.
+    `restore_deps(tags)` makes a run's deps again when its caller's are not at hand, as after a restart.
+    `limit` is how many runs are worked at once. Runs with deps and runs without are counted apart.
+    """
+    check_callbacks(authorize=authorize, restore_deps=restore_deps)
+    service, limit = Service(targets, runtime, hooks), checked_count(limit, "limit")
+
+    async def work(until_idle: bool) -> None:
+        await runtime.work(service.teams, limit=limit, until_idle=until_idle)
+
+    async def work_with_deps(until_idle: bool) -> None:
+        await DepsWorker(runtime, service.teams, limit, service.loans, restore_deps).work(until_idle)
+
+    return App(service, Crew([work, work_with_deps] if service.teams else []), authorize)
+
+
+class App:
+    """What `create_app` returns."""
+
+    def __init__(self, service: Service, crew: Crew, authorize: Authorize | None) -> None:
+        self._service, self._crew, self._authorize = service, crew, authorize
+        routes = [
+            Route("/health", _health),
+            Route("/hooks/{name}", partial(webhooks.receive_hook, service), methods=["POST"]),
+            *(Route(path, partial(self._visit, handler), methods=[method]) for method, path, handler in _API),
+        ]
+        self._router = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
+
+    @asynccontextmanager
+    async def lifespan(self, host: object = None) -> AsyncIterator[None]:
+        """Works the queue for as long as the block lasts, then queues the runs in progress again.
+
+        A mounted app is not told when its host starts and stops, so hand this over: `FastAPI(lifespan=app.lifespan)`.
+        """
+        self._service.is_closing = False
+        async with self._crew.working():
+            try:
+                yield
+            finally:
+                self._service.is_closing = True
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await self._crew.attend(partial(self._answer, scope, receive, send))
+        else:
+            await self._router(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            nonlocal has_begun
+            if message["type"] == "http.response.start":
+                has_begun, message = True, {**message, "headers": [*message["headers"], *_HEADERS]}
+            await send(message)
+
+        has_begun = False
+        scope.setdefault("app", self)  # which makes the router raise for a wrong path or method
+        try:
+            await self._router(scope, receive, send_with_headers)
+        except Exception as error:
+            refusal = as_refusal(error)
+            if not has_begun:
+                await error_response(refusal)(scope, receive, send_with_headers)
+
+    async def _visit(self, handler: Handler, request: Request) -> Response:
+        return await handler(Visit(self._service, request, await admit(request, self._authorize)))
+
+
+async def _health(request: Request) -> Response:
+    return json_response({"status": "ok"})

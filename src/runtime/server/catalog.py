@@ -1,0 +1,162 @@
+"""The stored runs as one caller may see them. Every route finds its runs here, so none can forget the tags."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any, NamedTuple
+
+from runtime.cli.state import FinalState
+from runtime.errors import NotFound
+from runtime.events import Opening
+from runtime.records import Record, fold, root_of
+from runtime.stores.base import RunInfo, RunState
+from runtime.stores.database import Connection
+from runtime.stores.reports import Group, Selection, group_calls
+from runtime.stores.sql import SqlStore
+from runtime.usage import Totals, sum_totals
+
+_HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE run = runs.key AND tags.name = ? AND value = ?)"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run's row in the index."""
+
+    info: RunInfo
+    totals: Totals
+    last_seq: int
+    decided: bool
+
+    @property
+    def is_active(self) -> bool:
+        """Whether more events are to come without anyone's doing."""
+        return self.decided or self.info.status in ("queued", "running", "interrupted")
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.info.model_dump(mode="json") | {"usage": {"totals": self.totals.model_dump(mode="json")}}
+
+
+class Page(NamedTuple):
+    entries: list[Entry]
+    next: str | None
+    """The run that the next page starts after."""
+
+
+class Catalog:
+    def __init__(self, store: SqlStore, tags: Mapping[str, str]) -> None:
+        self._store = store
+        self._tags = tags
+
+    async def find(self, run_id: str) -> Entry:
+        """Another caller's run is as absent as one that never was."""
+
+        def find(db: Connection) -> Entry:
+            (entry,) = self._entries(db, ["key = ?"], [self._key(db, run_id)], 1)
+            return entry
+
+        return await self._store.query(find)
+
+    async def find_whole(self, run_id: str) -> Entry:
+        """A run that still has its journal."""
+        entry = await self.find(run_id)
+        if entry.info.pruned:
+            raise NotFound(f"The run {run_id!r} was pruned. Only its cost records are kept.")
+        return entry
+
+    async def page(
+        self, *, status: RunState | None, name: str | None, tags: Mapping[str, str], after: str | None, limit: int
+    ) -> Page:
+        """Newest first. Runs that start meanwhile shift no page."""
+
+        def page(db: Connection) -> Page:
+            tests, parameters = _tag_tests(tags)
+            wanted = {"status = ?": "running" if status == "interrupted" else status, "name = ?": name}
+            for test, value in (wanted | {"key < ?": after and self._key(db, after)}).items():
+                if value is not None:
+                    tests.append(test)
+                    parameters.append(value)
+            entries = self._entries(db, tests, parameters, limit + 1, status)
+            return Page(entries[:limit], entries[limit - 1].info.run_id if len(entries) > limit else None)
+
+        return await self._store.query(page)
+
+    async def count_paused(self) -> int:
+        tests, parameters = _tag_tests(self._tags)
+        sql = f"SELECT COUNT(*) FROM runs WHERE {' AND '.join(['status = ?', *tests])}"
+        count: int = await self._store.query(lambda db: db.execute(sql, ["paused", *parameters]).fetchone()[0])
+        return count
+
+    async def cost(self, selection: Selection, by: Sequence[str], limit: int) -> list[Group]:
+        """At most `limit` groups."""
+
+        def cost(db: Connection) -> list[Group]:
+            if selection.run_id is not None:
+                self._key(db, selection.run_id)
+            groups = group_calls(db, replace(selection, tags={**selection.tags, **self._tags}), by)
+            if any(selection.tags.get(name, value) != value for name, value in self._tags.items()):
+                return []
+            return [group for group, _ in zip(groups, range(limit), strict=False)]
+
+        return await self._store.query(cost)
+
+    async def record(self, entry: Entry) -> Record:
+        """The journal as far as `entry` saw it, so that the two agree."""
+        events = await self._store.events(entry.info.run_id, 0)
+        return root_of(fold(events[: entry.last_seq]))
+
+    async def state(self, entry: Entry, record: Record) -> FinalState:
+        return FinalState.of(record, entry.info.status, decided=await self._store.inbox(entry.info.run_id))
+
+    def _key(self, db: Connection, run_id: str) -> int:
+        tests, parameters = _tag_tests(self._tags)
+        sql = f"SELECT key FROM runs WHERE {' AND '.join(['id = ?', *tests])}"
+        if row := db.execute(sql, [run_id, *parameters]).fetchone():
+            return int(row[0])
+        raise NotFound(f"There is no run {run_id!r:.220}.")
+
+    def _entries(
+        self, db: Connection, tests: list[str], parameters: list[Any], limit: int, status: RunState | None = None
+    ) -> list[Entry]:
+        own_tests, own_parameters = _tag_tests(self._tags)
+        cursor = db.execute(
+            "SELECT key, id, name, status, created_at, updated_at, owner, pruned, last_seq, decided FROM runs "
+            f"WHERE {' AND '.join([*tests, *own_tests]) or 'TRUE'} ORDER BY key DESC",
+            [*parameters, *own_parameters],
+        )
+        entries: list[Entry] = []
+        is_alive = cache(self._store.database.is_alive)
+        # Only its owner's lock tells a running run from an interrupted one, so SQL cannot count off the page.
+        while len(entries) < limit and (row := cursor.fetchone()):
+            entry = _entry(db, row, is_alive)
+            if status in (None, entry.info.status):
+                entries.append(entry)
+        return entries
+
+
+def _entry(db: Connection, row: Sequence[Any], is_alive: Callable[[str], bool]) -> Entry:
+    key, run_id, name, status, created_at, updated_at, owner, pruned, last_seq, decided = row
+    info = RunInfo(
+        run_id=run_id,
+        name=name,
+        status="interrupted" if status == "running" and not (owner and is_alive(owner)) else status,
+        created_at=datetime.fromtimestamp(created_at, UTC),
+        updated_at=datetime.fromtimestamp(updated_at, UTC),
+        tags=dict(db.execute("SELECT name, value FROM tags WHERE run = ?", (key,)).fetchall()),
+        pruned=pruned,
+    )
+    totals = sum_totals(group.actual for group in group_calls(db, Selection(run_id), ["run"]))
+    return Entry(info, totals, last_seq, bool(decided))
+
+
+def _tag_tests(tags: Mapping[str, str]) -> tuple[list[str], list[Any]]:
+    return [_HAS_TAG] * len(tags), [text for tag in tags.items() for text in tag]
+
+
+def opening_of(record: Record) -> Opening:
+    """A run's first event, which later ones need not repeat."""
+    first = record.events[0]
+    assert isinstance(first, Opening)
+    return first

@@ -1,0 +1,84 @@
+"""Works the runs that need their caller's deps. No other worker takes them, since deps are never stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from runtime.courier import logger
+from runtime.errors import ConfigError
+from runtime.runnable import Runnable
+from runtime.runtime import Runtime
+from runtime.server.access import call_back
+from runtime.stores.base import Ready
+from runtime.stores.database import Connection
+from runtime.worker import Worker
+
+RestoreDeps = Callable[[Mapping[str, str]], Any]
+
+_ALL = 10**9
+_SWEEP_SECONDS = 1
+_ACTIVE = (
+    "SELECT id FROM runs WHERE status IN ('queued', 'running') AND needs_deps = 1 "
+    "UNION ALL SELECT id FROM runs WHERE decided = 1"
+)
+_TAGS = "SELECT tags.name, value FROM tags JOIN runs ON key = run WHERE id = ?"
+
+
+@dataclass(eq=False)
+class Loan:
+    """One request's deps, kept until the run that it moved comes to rest."""
+
+    deps: Any
+
+
+class DepsWorker(Worker):
+    def __init__(
+        self,
+        runtime: Runtime,
+        targets: Iterable[Runnable[Any]],
+        limit: int,
+        loans: dict[str, Loan],
+        restore: RestoreDeps | None,
+    ) -> None:
+        super().__init__(runtime, targets, limit, None)
+        self._loans = loans
+        self._restore = restore
+        self._next_sweep = 0.0
+
+    async def _ready(self, limit: int) -> list[Ready]:
+        store, names = self._runtime._store, list(self._targets)
+        if self._loans and anyio.current_time() >= self._next_sweep:
+            await self._drop_ended_loans()
+        if self._restore is not None:
+            return await store.ready(names, limit, needs_deps=True)
+        if not self._loans:
+            return []
+        # Runs that wait for their caller may fill the head of the queue.
+        return [each for each in await store.ready(names, _ALL, needs_deps=True) if each.run_id in self._loans]
+
+    async def _deps_for(self, ready: Ready) -> Any:
+        if loan := self._loans.get(ready.run_id):
+            return loan.deps
+        tags = await self._runtime._store.query(lambda db: dict(db.execute(_TAGS, (ready.run_id,)).fetchall()))
+        try:
+            deps = self._restore and await call_back(self._restore, tags)
+        except Exception:
+            logger.exception("restore_deps failed.")
+            deps = None
+        if deps is None:
+            raise ConfigError("It needs its caller's deps, and restore_deps gave none.")
+        return deps
+
+    async def _drop_ended_loans(self) -> None:
+        def active(db: Connection) -> set[str]:
+            return {run_id for (run_id,) in db.execute(_ACTIVE).fetchall()}
+
+        self._next_sweep = anyio.current_time() + _SWEEP_SECONDS
+        before = dict(self._loans)  # a loan made while the store is read may be for a run that it does not show yet
+        for run_id in before.keys() - await self._runtime._store.query(active):
+            if self._loans.get(run_id) is before[run_id]:
+                del self._loans[run_id]

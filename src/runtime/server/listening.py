@@ -1,0 +1,49 @@
+"""Serves an app with uvicorn, under the caller's own handling of signals."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import anyio
+import uvicorn
+
+from runtime.errors import ConfigError
+from runtime.server.app import App
+
+_BACKLOG = 2048
+_GRACE_SECONDS = 5
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes any that is free."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError, UnicodeError) as error:
+        problem = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise ConfigError(f"Cannot listen on {host!r:.100}, port {port}: {problem}. Check --host and --port.") from None
+    # Connections inherit this. asyncio would set it only on a socket that names its protocol.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+async def serve(app: App, listener: socket.socket, until: anyio.CancelScope, on_ready: Callable[[], None]) -> None:
+    """Once `until` is cancelled, the runs go back into the queue at once, and open requests get a moment to end."""
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=_GRACE_SECONDS
+    )
+    server = _Server(config)
+    async with anyio.create_task_group() as tasks, app.lifespan():
+        tasks.start_soon(server.serve, [listener])
+        on_ready()
+        with until:
+            await anyio.sleep_forever()
+        server.should_exit = True
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
