@@ -1,4 +1,4 @@
-"""What runs share: a store, prices, observers and an approval handler."""
+"""What runs share: a store, prices, observers, webhooks and an approval handler."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from runtime.settling import check_decisions, end_without_running
 from runtime.stores import open_store
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.checkpoints import Checkpointer
+from runtime.stores.mail import Endpoint, checked_endpoints
 from runtime.stores.reports import sum_usage
 from runtime.usage import UsageReport
 
@@ -33,6 +34,7 @@ _CANCEL_WAIT_SECONDS = 10
 class Runtime:
     """`store` is a SQLite path or a `Checkpointer`. Without one, a journal lives as long as its result does.
 
+    `webhooks` are the `runtime.webhooks.Webhook`s that are told of its runs' events.
     `tracing` makes OpenTelemetry spans and metrics. `max_depth` is how deeply Runnables may nest in one run.
     `async with` closes the store at the end. Forgetting to loses nothing, since a run stores its own events.
     """
@@ -46,17 +48,28 @@ class Runtime:
         price_table: PriceTable | None = None,
         on_run_event: Observer | None = None,
         on_approval: ApprovalHandler | None = None,
+        webhooks: Iterable[Endpoint] = (),
         tracing: bool = False,
         max_depth: int = 32,
     ) -> None:
         check_callbacks(on_run_event=on_run_event, on_approval=on_approval)
-        self.store = store
         self.price_table = own_prices(price_table)
         self.on_approval = on_approval
         self.tracing = tracing
         self.max_depth = checked_count(max_depth, "max_depth")
         self._observers = () if on_run_event is None else (on_run_event,)
-        self._store = open_store(store)
+        self._webhooks = checked_endpoints(webhooks)
+        self._use_store(store)
+
+    def _use_store(self, store: str | os.PathLike[str] | Checkpointer | None) -> None:
+        self.store, self._store = store, open_store(store)
+        if self._webhooks:
+            if self._store.outbox is None:
+                from runtime.stores.memory_outbox import WithMemoryOutbox
+
+                self._store = WithMemoryOutbox(self._store)
+            assert self._store.outbox is not None
+            self._store.mail = self._webhooks[0]._open_mail(self._webhooks, self._store.outbox)
 
     @classmethod
     def _for_one_run(cls) -> Runtime:
@@ -69,7 +82,7 @@ class Runtime:
         """This Runtime under a host's flags: another store, prices laid over its own, tracing switched on."""
         variant = copy(self)
         if store is not None:
-            variant.store, variant._store = store, open_store(store)
+            variant._use_store(store)
         variant.price_table = self.price_table | own_prices(prices)
         variant.tracing = self.tracing or tracing
         return variant
@@ -81,8 +94,13 @@ class Runtime:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close the store's files and threads. They open again if the Runtime is used again."""
+        """Close the store's files and threads. They open again if the Runtime is used again.
+
+        Webhooks that are due get five seconds first.
+        """
         with anyio.CancelScope(shield=True):
+            if mail := self._store.mail:
+                await mail.close()
             await self._store.close()
 
     async def runs(
@@ -148,6 +166,7 @@ class Runtime:
 
         Their ids, tags and cost records stay. `include_failed` takes failed, stopped and cancelled runs too, which
         then cannot be resumed. Queued, running, interrupted and paused runs are never touched.
+        Webhooks that were delivered as long ago go too, and with `include_failed` those that were given up.
         """
         if not isinstance(older_than, timedelta) or older_than < timedelta(0):
             raise ConfigError(f"older_than must be a timedelta of zero or more, not {older_than!r}.")
@@ -165,6 +184,7 @@ class Runtime:
         """Run whatever of `targets` is queued, interrupted or newly decided, at most `limit` runs at once.
 
         It goes on until it is cancelled, which queues its runs again, or with `until_idle` until nothing is left.
+        Meanwhile it sends the store's due webhooks, and those for events that `targets` emit outside a run.
         """
         from runtime.worker import Worker
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -46,6 +47,13 @@ class Worker:
         self._changed = anyio.Event()
 
     async def work(self, until_idle: bool) -> None:
+        mail = self._runtime._store.mail
+        with mail.serving(self._targets.values()) if mail else nullcontext():
+            await self._work_runs(until_idle)
+        if mail:
+            await mail.catch_up()
+
+    async def _work_runs(self, until_idle: bool) -> None:
         async with Branches() as branches:
             while True:
                 self._changed = anyio.Event()
@@ -67,12 +75,18 @@ class Worker:
         skipped = self._active.keys() | self._set_aside.keys()
         has_suspect = any(each.crashes >= SUSPECT_CRASHES for each in self._active.values())
         chosen: list[Ready] = []
-        for ready in await self._runtime._store.ready(list(self._targets), room + len(skipped)):
+        for ready in await self._ready(room + len(skipped)):
             is_suspect = ready.crashes >= SUSPECT_CRASHES
             if ready.run_id not in skipped and len(chosen) < room and not (is_suspect and has_suspect):
                 has_suspect |= is_suspect
                 chosen.append(ready)
         return chosen
+
+    async def _ready(self, limit: int) -> list[Ready]:
+        return await self._runtime._store.ready(list(self._targets), limit)
+
+    async def _deps_for(self, ready: Ready) -> Any:
+        return self._deps
 
     async def _take(self, ready: Ready) -> None:
         try:
@@ -91,9 +105,10 @@ class Worker:
             self._changed.set()
 
     async def _carry_on(self, ready: Ready) -> None:
+        deps = await self._deps_for(ready)
         journal = await self._runtime._store.claim(ready.run_id, "work")
         if journal.crashes < MAX_CRASHES:
-            options = Options(deps=self._deps, for_worker=True)
+            options = Options(deps=deps, for_worker=True)
             await launch.resume(self._targets[ready.name], journal, options, self._runtime)
             return
         problem = f"Its process died {journal.crashes} times while running it. Mend the cause, then resume it."

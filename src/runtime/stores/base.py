@@ -94,7 +94,7 @@ class Store(ABC):
         """Note that a delivery came in, and return whether that is the first time."""
         raise _needs_database("Receiving a webhook")
 
-    async def ready(self, names: Sequence[str], limit: int) -> list[Ready]:
+    async def ready(self, names: Sequence[str], limit: int, needs_deps: bool = False) -> list[Ready]:
         """The runs of these teams that are interrupted, and the oldest `limit` that are queued or newly decided."""
         raise _needs_database("Working a queue")
 

@@ -44,7 +44,7 @@ class Endpoint(Protocol):
 
 
 def checked_endpoints(webhooks: object) -> tuple[Endpoint, ...]:
-    endpoints: tuple[Any, ...] = tuple(webhooks) if isinstance(webhooks, Iterable) else (None,)
+    endpoints: tuple[Any, ...] = tuple(webhooks) if isinstance(webhooks, Iterable) else (webhooks,) if webhooks else ()
     if not all(hasattr(each, "_open_mail") for each in endpoints):
         # What was given is not shown, since it is most likely a URL.
         raise ConfigError("webhooks must be a list such as [runtime.webhooks.Webhook(url, secret=secret)].")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
@@ -12,6 +12,12 @@ from runtime.stores.database import Connection
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 
 GONE = "Not sent: the endpoint answered 410 Gone before. Retrying a delivery switches it on again."
+_HAS_TAG = (
+    "EXISTS (SELECT 1 FROM runs JOIN tags ON tags.run = runs.key "
+    "WHERE runs.id = deliveries.run_id AND tags.name = ? AND tags.value = ?)"
+)
+_LONGEST_DUE = "ORDER BY due_at LIMIT 1000"
+"""More than all live senders together can have taken."""
 
 
 class Delivery(Frozen):
@@ -81,7 +87,7 @@ def add(db: Connection, letters: Iterable[Letter]) -> None:
 def next_due(db: Connection, endpoint: str, is_alive: Callable[[str], bool]) -> float | None:
     """When `take` will next have something to do for this endpoint, as things stand."""
     rows = db.execute(
-        "SELECT due_at, owner FROM deliveries WHERE endpoint = ? AND status = 'pending' ORDER BY due_at", (endpoint,)
+        "SELECT due_at, owner FROM deliveries WHERE endpoint = ? AND status = 'pending' " + _LONGEST_DUE, (endpoint,)
     )
     due: float | None = None
     for due_at, owner in iter(rows.fetchone, None):
@@ -103,7 +109,7 @@ def take(
     if gone or rests_until > now:
         return []
     rows = db.execute(
-        f"SELECT key, owner FROM deliveries WHERE {pending} AND due_at <= ? ORDER BY due_at", (endpoint, now)
+        f"SELECT key, owner FROM deliveries WHERE {pending} AND due_at <= ? " + _LONGEST_DUE, (endpoint, now)
     )
     keys: list[int] = []
     while len(keys) < most and (row := rows.fetchone()):
@@ -139,20 +145,21 @@ def give_back(db: Connection, ids: Iterable[str]) -> None:
     db.executemany("UPDATE deliveries SET owner = NULL WHERE id = ?", [(each,) for each in ids])
 
 
-def reopen(db: Connection, delivery_id: str, now: float) -> Delivery | None:
+def reopen(db: Connection, delivery_id: str, tags: Mapping[str, str], now: float) -> Delivery | None:
     """Make a delivery due, and its endpoint open. One that had ended starts its schedule afresh."""
+    if not _select(db, {"id": delivery_id}, tags):
+        return None
     db.execute(
         "UPDATE deliveries SET attempts = CASE status WHEN 'pending' THEN attempts ELSE 0 END, status = 'pending', "
         "due_at = ? WHERE id = ?",
         (now, delivery_id),
     )
     db.execute("DELETE FROM endpoints WHERE endpoint IN (SELECT endpoint FROM deliveries WHERE id = ?)", (delivery_id,))
-    return next(iter(_select(db, "WHERE id = ?", (delivery_id,))), None)
+    return _select(db, {"id": delivery_id}, {})[0]
 
 
-def listed(db: Connection, status: DeliveryStatus | None, limit: int | None) -> list[Delivery]:
-    rest = "ORDER BY key DESC" + ("" if limit is None else f" LIMIT {limit:d}")
-    return _select(db, f"WHERE status = ? {rest}", (status,)) if status else _select(db, rest, ())
+def listed(db: Connection, status: DeliveryStatus | None, tags: Mapping[str, str], limit: int | None) -> list[Delivery]:
+    return _select(db, {"status": status} if status else {}, tags, limit)
 
 
 def prune(db: Connection, before: float, include_failed: bool, most: int) -> int:
@@ -169,10 +176,15 @@ def _state(db: Connection, endpoint: str) -> tuple[float, bool]:
     return (row[0], bool(row[1])) if row else (0, False)
 
 
-def _select(db: Connection, rest: str, parameters: Sequence[object]) -> list[Delivery]:
+def _select(
+    db: Connection, columns: Mapping[str, str], tags: Mapping[str, str], limit: int | None = None
+) -> list[Delivery]:
     def read(name: str, value: object) -> object:
         return datetime.fromtimestamp(value, UTC) if name.endswith("_at") and isinstance(value, float) else value
 
     names = list(Delivery.model_fields)
-    rows = db.execute(f"SELECT {', '.join(names)} FROM deliveries {rest}", parameters).fetchall()
+    tests = [f"{column} = ?" for column in columns] + [_HAS_TAG] * len(tags)
+    sql = f"SELECT {', '.join(names)} FROM deliveries WHERE {' AND '.join(tests) or '1 = 1'} ORDER BY key DESC"
+    parameters = [*columns.values(), *(part for tag in tags.items() for part in tag)]
+    rows = db.execute(sql if limit is None else f"{sql} LIMIT {limit:d}", parameters).fetchall()
     return [Delivery.model_validate(dict(zip(names, map(read, names, row), strict=True))) for row in rows]

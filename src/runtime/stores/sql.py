@@ -144,9 +144,10 @@ class SqlStore(Store):
 
         return await self.database.write(post)
 
-    async def ready(self, names: Sequence[str], limit: int) -> list[Ready]:
+    async def ready(self, names: Sequence[str], limit: int, needs_deps: bool = False) -> list[Ready]:
         def ready(db: Connection) -> list[Ready]:
             select = f"SELECT id, name, crashes, owner FROM runs WHERE name IN ({', '.join('?' * len(names))}) AND "
+            select += f"needs_deps = {needs_deps:d} AND "
             rows = db.execute(select + "status = 'running' ORDER BY key", names).fetchall()
             for test in ("decided = 1", f"status = 'queued' AND NOT EXISTS ({OTHER_TURN})"):
                 rows += db.execute(f"{select}{test} ORDER BY key LIMIT {limit:d}", names).fetchall()
@@ -230,9 +231,9 @@ class SqlStore(Store):
 def _insert_run(db: Connection, first: Opening, batch: Batch, owner: str | None, lease: str | None) -> int:
     at = first.at.timestamp()
     inserted = db.execute(
-        "INSERT INTO runs (id, name, status, created_at, updated_at, owner, lease, conversation) "
-        "VALUES (?, ?, 'queued', ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        (first.run_id, first.brick_name, at, at, owner, lease, first.conversation),
+        "INSERT INTO runs (id, name, status, created_at, updated_at, owner, lease, conversation, needs_deps) "
+        "VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        (first.run_id, first.brick_name, at, at, owner, lease, first.conversation, int(first.needs_deps)),
     )
     if not inserted.rowcount:
         raise run_exists(first.run_id)

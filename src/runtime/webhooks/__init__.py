@@ -5,6 +5,7 @@ from runtime.webhooks.history import deliveries, retry
 from runtime.webhooks.hook import Hook
 from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, verify
 from runtime.webhooks.secrets import new_secret
+from runtime.webhooks.webhook import Webhook
 
 __all__ = [
     "Delivery",
@@ -12,6 +13,7 @@ __all__ = [
     "HookResponse",
     "Incoming",
     "InvalidSignature",
+    "Webhook",
     "deliveries",
     "new_secret",
     "retry",

@@ -3,41 +3,56 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from typing import get_args
 
 from runtime.errors import ConfigError, NotFound
-from runtime.options import check_id, checked_count
+from runtime.options import check_id, check_tags, checked_count
 from runtime.runtime import Runtime
 from runtime.stores import outbox
+from runtime.stores.database import Database
 from runtime.stores.outbox import Delivery, DeliveryStatus
 
 _MOST_LISTED = 10**9
 
 
 async def deliveries(
-    runtime: Runtime, *, status: DeliveryStatus | None = None, limit: int | None = 100
+    runtime: Runtime,
+    *,
+    status: DeliveryStatus | None = None,
+    tags: Mapping[str, str] | None = None,
+    limit: int | None = 100,
 ) -> list[Delivery]:
-    """The outgoing deliveries that have this status, newest first."""
+    """The outgoing deliveries that have this status, and whose runs have all these tags, newest first."""
     if status not in (None, *get_args(DeliveryStatus)):
         raise ConfigError(
             f"{status!r:.100} is no status of a delivery. They are {', '.join(get_args(DeliveryStatus))}."
         )
     most = None if limit is None else min(checked_count(limit, "limit"), _MOST_LISTED)
-    database = runtime._store.outbox
-    return [] if database is None else await database.read(lambda db: outbox.listed(db, status, most))
+    database = _outbox(runtime, tags)
+    return [] if database is None else await database.read(lambda db: outbox.listed(db, status, tags or {}, most))
 
 
-async def retry(runtime: Runtime, delivery_id: str) -> Delivery:
+async def retry(runtime: Runtime, delivery_id: str, *, tags: Mapping[str, str] | None = None) -> Delivery:
     """Make a delivery due now, with the same id and body, and switch its endpoint on again. Raises `NotFound`.
 
     It is sent by this Runtime if that has its `Webhook`, and else by the next that has and works the store.
+    With `tags`, only a delivery whose run has them all is found.
     """
     check_id(delivery_id, "delivery id")
-    database, delivery = runtime._store.outbox, None
+    database, delivery = _outbox(runtime, tags), None
     if database is not None and database.exists:
-        delivery = await database.write(lambda db: outbox.reopen(db, delivery_id, time.time()))
+        delivery = await database.write(lambda db: outbox.reopen(db, delivery_id, tags or {}, time.time()))
     if delivery is None:
         raise NotFound(f"There is no delivery {delivery_id!r}. `bricks webhooks list` shows them.")
     if mail := runtime._store.mail:
         mail.wake()
     return delivery
+
+
+def _outbox(runtime: Runtime, tags: Mapping[str, str] | None) -> Database | None:
+    check_tags(tags or {})
+    database = runtime._store.outbox
+    if tags and database is not None and database.location == "memory":
+        raise ConfigError("Finding deliveries by tags needs a database as the store, such as Runtime(store='runs.db').")
+    return database

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from runtime import jsontext
 from runtime.errors import BricksError, ConfigError, InvalidValue
 from runtime.webhooks.payloads import read_payload
-from runtime.webhooks.secrets import Secrets, mac, standard_keys, standard_signature, text_keys
+from runtime.webhooks.secrets import Secrets, challenge_response, mac, standard_keys, standard_signature, text_keys
 
 SchemeName = Literal["standard", "github", "stripe", "slack"]
 
@@ -98,9 +98,9 @@ class _Standard(Scheme):
     def _read(self, body: bytes, headers: dict[str, str]) -> Incoming:
         id = headers["webhook-id"]
         if (challenge := headers.get("webhook-challenge")) is not None:
-            if not re.fullmatch(r"[ -~]{1,1000}", challenge):
-                raise InvalidValue("The header webhook-challenge must be 1 to 1000 printable ASCII characters.")
-            answer = HookResponse(200, headers={"webhook-challenge-response": challenge.strip()})
+            answer = HookResponse(
+                204, headers={"webhook-challenge-response": challenge_response(self._keys[0], challenge)}
+            )
             return Incoming(id, None, None, id, headers, answer)
         payload = _payload(body, headers)
         return Incoming(id, _text(payload, "type"), payload, id, headers)

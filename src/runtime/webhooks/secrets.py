@@ -6,11 +6,12 @@ import base64
 import hmac
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from runtime.errors import ConfigError
 
 Secrets = str | Sequence[str]
-"""One secret, or several while one replaces another."""
+"""One secret, or several while one replaces another, the newest first."""
 
 MIN_KEY_BYTES = 24
 _PREFIX = "whsec_"
@@ -23,7 +24,7 @@ def new_secret() -> str:
 
 def text_keys(secret: Secrets) -> list[bytes]:
     """For the schemes whose key is the secret as it stands."""
-    secrets = secret if isinstance(secret, (list, tuple)) else [secret]
+    secrets: Sequence[Any] = secret if isinstance(secret, (list, tuple)) else [secret]
     if not secrets or not all(isinstance(each, str) and each.strip() for each in secrets):
         raise ConfigError("A webhook's secret is missing or empty. Give a string, or a list of them while you rotate.")
     return [each.encode(errors="surrogateescape") for each in secrets]
@@ -51,6 +52,11 @@ def mac(key: bytes, prefix: str, body: bytes) -> bytes:
     digest = hmac.new(key, prefix.encode(errors="replace"), "sha256")
     digest.update(body)
     return digest.digest()
+
+
+def challenge_response(key: bytes, challenge: str) -> str:
+    """Proves that we hold `key`, through a key derived from it, so that no challenge can get a delivery signed."""
+    return "v1," + base64.b64encode(mac(mac(key, "wev-v1", b""), challenge, b"")).decode()
 
 
 def standard_signature(key: bytes, id: str, timestamp: str, body: bytes) -> str:

@@ -31,7 +31,9 @@ _TargetOption = Annotated[
 
 @webhooks.command("list")
 def list_deliveries(
-    status: Annotated[str | None, typer.Option("--status", metavar="STATUS", help="pending, delivered, failed.")] = None,
+    status: Annotated[
+        str | None, typer.Option("--status", metavar="STATUS", help="pending, delivered, failed.")
+    ] = None,
     limit: Annotated[int, typer.Option("--limit", metavar="N", min=0, help="How many to list, or 0 for all.")] = 50,
     target: _TargetOption = None,
     store: flag.StoreOption = None,
@@ -104,4 +106,5 @@ def _table(found: list[Delivery]) -> str:
         (d.id, d.type, d.run_id or "-", d.origin, d.status, str(d.attempts), clock(d.due_at), d.error or "")
         for d in found
     ]
-    return columns([header, *rows])
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in (header, *rows))

@@ -1,0 +1,113 @@
+"""One POST to an endpoint, and what follows from its answer."""
+
+from __future__ import annotations
+
+import random
+import re
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import anyio
+import httpx2
+
+from runtime.stores.outbox import Attempt, Taken
+
+if TYPE_CHECKING:
+    from runtime.webhooks.webhook import Webhook
+
+LONGEST_RETRY_AFTER = 24 * 3600
+_JITTER = 0.2
+_SLOW_DOWN = (429, 502, 504)
+_READ_OF_AN_ANSWER = 64 * 1024
+_KEEP_ALIVE_SECONDS = 2
+
+
+class Line:
+    """The connections to one endpoint.
+
+    It uses a bare transport, since a client would log the URL with any token in it. A transport also keeps no
+    cookies and follows no redirects.
+    """
+
+    def __init__(self, webhook: Webhook) -> None:
+        self._webhook = webhook
+        self._transport: httpx2.AsyncHTTPTransport | None = None
+
+    async def attempt(self, delivery: Taken) -> Attempt:
+        timeout = self._webhook.timeout
+        try:
+            with anyio.fail_after(timeout):
+                response = await self._post(delivery)
+        except TimeoutError:
+            return self._failed(delivery, f"No answer within {timeout:g} s")
+        except httpx2.ConnectError as error:
+            return self._failed(delivery, f"Could not connect: {error}")
+        except Exception as error:  # its text may quote the URL, or whatever the other side sent
+            return self._failed(delivery, f"The request failed ({type(error).__name__})")
+        await _discard(response)
+        return self._judge(delivery, response)
+
+    async def aclose(self) -> None:
+        if self._transport is not None:
+            await self._transport.aclose()
+
+    async def _post(self, delivery: Taken) -> httpx2.Response:
+        webhook, body = self._webhook, delivery.body.encode()
+        if self._transport is None:
+            limits = httpx2.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
+            self._transport = httpx2.AsyncHTTPTransport(limits=limits, proxy=_proxy_for(webhook.origin))
+        headers = webhook._signed_headers(delivery.id, time.time(), body)
+        request = httpx2.Request("POST", webhook._url, headers=headers, content=body)
+        return await self._transport.handle_async_request(request)
+
+    def _judge(self, delivery: Taken, response: httpx2.Response) -> Attempt:
+        status, now = response.status_code, time.time()
+        if 200 <= status < 300:
+            return Attempt(delivery, "delivered", now)
+        if status == 410:
+            return Attempt(delivery, "failed", now, "HTTP 410: the endpoint is gone, and is switched off", gone=True)
+        asked = _retry_after(response.headers.get("retry-after", ""), now)
+        hint = ": redirects are not followed, so give the final URL" if 300 <= status < 400 else ""
+        attempt = self._failed(delivery, f"HTTP {status}{hint}", asked or 0)
+        if status in _SLOW_DOWN or (status == 503 and asked):
+            return attempt._replace(rests_until=now + (asked or next(iter(self._webhook.schedule), 0)))
+        return attempt
+
+    def _failed(self, delivery: Taken, error: str, least_wait: float = 0) -> Attempt:
+        schedule, now = self._webhook.schedule, time.time()
+        if delivery.attempts >= len(schedule):
+            return Attempt(delivery, "failed", now, error)
+        wait = schedule[delivery.attempts] * random.uniform(1, 1 + _JITTER)
+        return Attempt(delivery, "pending", now, error, now + max(wait, least_wait))
+
+
+async def _discard(response: httpx2.Response) -> None:
+    """The body means nothing to us, but a connection is used again only once it is read."""
+    with suppress(httpx2.HTTPError), anyio.move_on_after(1):
+        async for _ in response.aiter_raw():
+            if response.num_bytes_downloaded > _READ_OF_AN_ANSWER:
+                break
+    with suppress(httpx2.HTTPError):
+        await response.aclose()
+
+
+def _retry_after(text: str, now: float) -> float | None:
+    seconds = None
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        seconds = float(text)
+    else:
+        with suppress(ValueError, OverflowError):
+            seconds = mktime_tz(date) - now if (date := parsedate_tz(text)) else None
+    return None if seconds is None else min(max(seconds, 0), LONGEST_RETRY_AFTER)
+
+
+def _proxy_for(origin: str) -> str | None:
+    parts, proxies = urlsplit(origin), getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(parts.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"

@@ -1,0 +1,114 @@
+"""Which events call for a delivery, and what it says."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, get_args
+
+from runtime import jsontext
+from runtime.courier import logger
+from runtime.emitter import Emitted
+from runtime.events import AppEvent, ApprovalRequested, Opening, RunEvent, RunFinish, RunQueued, RunResume, Status
+from runtime.records import fold, root_of
+from runtime.redaction import compact, mask_secrets
+from runtime.stores.outbox import Letter
+
+if TYPE_CHECKING:
+    from runtime.webhooks.webhook import Webhook
+
+BODY_VERSION = 1
+MAX_BODY_BYTES = 1024 * 1024
+_RESERVED = frozenset({"approval.requested", *(f"run.{status}" for status in get_args(Status))})
+
+
+def letters_for(webhooks: Sequence[Webhook], event: RunEvent, journal: Sequence[RunEvent]) -> list[Letter]:
+    """`journal` holds `event`, and whatever has been appended since."""
+    data: Callable[[], Any]
+    if type(event) is AppEvent and _is_free(event.name):
+        kind, data = event.name, lambda: event.data
+    elif type(event) is ApprovalRequested:
+        kind, data = "approval.requested", partial(_request, event)
+    elif type(event) is RunFinish and event.parent_id is None and not _is_queued_again(event, journal):
+        kind, data = f"run.{event.status}", partial(_ending, event, journal)
+    else:
+        return []
+    # A run that is resumed may pause or fail again, so it is the place in the journal that names a notice.
+    name = f"{event.run_id} {event.seq} {event.at.timestamp()}"
+    return _letters(webhooks, name, kind, event.at, data, run_id=event.run_id, seq=event.seq, path=event.path)
+
+
+def letters_outside_a_run(webhooks: Sequence[Webhook], event: Emitted) -> list[Letter]:
+    if not _is_free(event.name):
+        return []
+    name, now = os.urandom(16).hex(), datetime.now(UTC)
+    return _letters(webhooks, name, event.name, now, lambda: event.data, run_id=None, seq=None, path=event.path)
+
+
+def _letters(
+    webhooks: Sequence[Webhook], name: str, kind: str, at: datetime, data: Callable[[], Any], **source: Any
+) -> list[Letter]:
+    wanting = [each for each in webhooks if each._wants(kind)]
+    if not wanting:
+        return []
+    body = _fitted({"type": kind, "timestamp": at.isoformat(), "version": BODY_VERSION, **source, "data": data()})
+    return [
+        Letter(_id(name, each), each._endpoint, each.origin, kind, source["run_id"], at.timestamp(), body)
+        for each in wanting
+    ]
+
+
+def _id(name: str, webhook: Webhook) -> str:
+    return "msg_" + hashlib.sha256(f"{name} {webhook._endpoint}".encode()).hexdigest()[:28]
+
+
+def _fitted(notice: dict[str, Any]) -> str:
+    """Receivers refuse large bodies, and a notice with the head of a value is better than none."""
+    body = jsontext.dumps(notice)
+    if len(body.encode()) <= MAX_BODY_BYTES:
+        return body
+    data = notice["data"]
+    if notice["type"] in _RESERVED:
+        data = {
+            name: compact(part) if name in ("output", "input", "pending", "error") else part
+            for name, part in data.items()
+        }
+    else:
+        data = compact(data)
+    return jsontext.dumps(notice | {"data": data, "truncated": True})
+
+
+def _is_free(name: str) -> bool:
+    if name in _RESERVED:
+        logger.warning(
+            "The application event %r goes to no webhook, since that name is the runtime's. Rename it.", name
+        )
+    return name not in _RESERVED
+
+
+def _is_queued_again(finish: RunFinish, journal: Sequence[RunEvent]) -> bool:
+    """A worker that shuts down cancels its runs and queues them in one go. They have not ended."""
+    return finish.status == "cancelled" and finish.seq < len(journal) and type(journal[finish.seq]) is RunQueued
+
+
+def _request(event: ApprovalRequested) -> dict[str, Any]:
+    return event.request().model_dump(mode="json")
+
+
+def _ending(finish: RunFinish, journal: Sequence[RunEvent]) -> dict[str, Any]:
+    root = root_of(fold(journal[: finish.seq]))
+    given = (event.tags for event in reversed(root.events) if isinstance(event, (Opening, RunResume)))
+    return {
+        "run_id": finish.run_id,
+        "name": finish.brick_name,
+        "status": finish.status,
+        "tags": next((tags for tags in given if tags is not None), {}),
+        "usage": {"totals": root.usage().totals.model_dump(mode="json")},
+        "trust": finish.trust,
+        "error": finish.error and mask_secrets(finish.error),
+        "pending": [_request(event) for event in root.pending()] if finish.status == "paused" else [],
+        "output": finish.output,
+    }

@@ -1,0 +1,113 @@
+"""One Runtime's outgoing webhooks, as the core sees them. It starts a `Shift` whenever there is something to send."""
+
+from __future__ import annotations
+
+import atexit
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+import anyio
+
+from runtime.emitter import Emitted, Emitter
+from runtime.events import RunEvent
+from runtime.stores.database import Database
+from runtime.stores.outbox import Letter
+from runtime.team import members
+from runtime.webhooks.notices import letters_for, letters_outside_a_run
+from runtime.webhooks.shift import Shift
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+    from runtime.webhooks.webhook import Webhook
+
+EXIT_SECONDS = 5
+"""How long a Runtime that closes, or a process that exits, goes on trying."""
+_HAND_OVER_SECONDS = 6
+
+_shifts: WeakSet[Shift] = WeakSet()
+_lock = threading.RLock()
+
+
+class Sender:
+    def __init__(self, webhooks: Sequence[Webhook], database: Database) -> None:
+        self._webhooks = webhooks
+        self._database = database
+        self._shift: Shift | None = None
+        self._served: Counter[Emitter] = Counter()
+        _finish_at_exit()
+
+    def letters(self, new: Sequence[RunEvent], journal: Sequence[RunEvent]) -> list[Letter]:
+        return [letter for event in new for letter in letters_for(self._webhooks, event, journal)]
+
+    def wake(self) -> None:
+        self.post(())
+
+    def post(self, letters: Sequence[Letter]) -> None:
+        with _lock:
+            if self._shift and self._shift.is_running and self._shift.offer(letters):
+                return
+            self._shift = Shift(self._webhooks, self._database, lambda: bool(self._served))
+            self._shift.offer(letters)
+            _shifts.add(self._shift)
+            with suppress(RuntimeError):  # the process is exiting or out of threads, which must not fail a run
+                self._shift.thread.start()
+
+    @contextmanager
+    def serving(self, targets: Iterable[Runnable[Any]]) -> Iterator[None]:
+        emitters = Counter({member.events for target in targets for _, member in members(target, target.name)})
+        with _lock:
+            self._served += emitters
+            for emitter in emitters:
+                emitter.on("*", self._forward)
+        self.wake()
+        try:
+            yield
+        finally:
+            with _lock:
+                self._served -= emitters
+                for emitter in emitters.keys() - self._served.keys():
+                    emitter.off("*", self._forward)
+
+    async def catch_up(self) -> None:
+        self.wake()
+        await self._finish(max(each.timeout for each in self._webhooks) + 1, patient=True)
+
+    async def close(self) -> None:
+        await self._finish(EXIT_SECONDS, patient=False)
+
+    async def _finish(self, seconds: float, *, patient: bool) -> None:
+        if (shift := self._shift) is None:
+            return
+        shift.finish(seconds, patient=patient)
+        while shift.is_running:
+            await anyio.sleep(0.005)
+        if self._served:
+            self.wake()
+
+    def _forward(self, event: Emitted) -> None:
+        # An event of a run is delivered from its journal.
+        if event.run_id is None and (letters := letters_outside_a_run(self._webhooks, event)):
+            self.post(letters)
+
+
+@cache
+def _finish_at_exit() -> None:
+    def finish() -> None:
+        with _lock:
+            shifts = [shift for shift in _shifts if shift.is_running]
+        for shift in shifts:
+            shift.finish(EXIT_SECONDS)
+        for shift in shifts:
+            shift.ended.wait(EXIT_SECONDS + _HAND_OVER_SECONDS)
+
+    # By the time of `atexit`, asyncio can no longer look up a host, because its thread pool has been shut down.
+    # That is done through the hook below, whose last entry runs first.
+    with suppress(RuntimeError):
+        import_module("concurrent.futures.thread")
+        getattr(threading, "_register_atexit", atexit.register)(finish)
