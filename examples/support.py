@@ -78,11 +78,11 @@ if not os.environ.get("BRICKS_MODEL"):
     )
     model = ScriptedProvider(stand_in, usage=(240, 30), name="stand-in")
 
-settings = briefly = {}
-if os.environ.get("BRICKS_MODEL", "").startswith(("local:", "ollama:")):
-    # Small models ramble and repeat themselves. Hosted reasoning models would refuse these settings.
+settings = briefly = None
+if os.environ.get("BRICKS_MODEL") == "local:smol":
+    # The tiny model of scripts/local-model rambles until it is cut off, so the server stops it after a sentence.
     settings = {"temperature": 0}
-    briefly = {"temperature": 0, "extra": {"frequency_penalty": 0.8, "stop": ["\n\n"]}}
+    briefly = {"temperature": 0, "extra": {"frequency_penalty": 0.8, "stop": ["\n\n", ". ", ".\n", ":\n"]}}
 
 runtime = Runtime(price_table={"stand-in:*": Price(input="1.00", output="5.00")})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from runtime import jsontext
@@ -30,6 +31,12 @@ def in_full(value: Any) -> str:
 
 def as_call(name: str, arguments: dict[str, Any]) -> str:
     return f"{name}({', '.join(f'{key}={jsontext.dumps(value)}' for key, value in arguments.items())})"
+
+
+def columns(rows: Sequence[Sequence[str]]) -> str:
+    """A plain table whose cells are never shortened, so that an id can be copied or cut out."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
 
 
 def counted(number: int, noun: str) -> str:

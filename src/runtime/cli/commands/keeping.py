@@ -14,7 +14,7 @@ import typer
 from runtime.cli import options as flag
 from runtime.cli.modes.machine import json_line
 from runtime.cli.streams import claim_stdout
-from runtime.cli.text import counted, printable
+from runtime.cli.text import columns, counted, printable
 from runtime.errors import ConfigError
 from runtime.events import Status
 from runtime.runtime import Runtime
@@ -72,7 +72,6 @@ def prune(
 
 
 def _table(found: list[RunInfo]) -> str:
-    """Plain columns that are never shortened, so that an id can be copied or cut out."""
     rows = [("RUN", "TEAM", "STATUS", "STARTED", "TAGS")] + [
         (
             run.run_id,
@@ -83,5 +82,4 @@ def _table(found: list[RunInfo]) -> str:
         )
         for run in found
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+    return columns(rows)
