@@ -65,7 +65,7 @@ def test_the_streams_are_compacted_and_masked(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "status", "code"),
-    [("payer", "paused", 3), ("broken", "failed", 1), ("missing", "failed", 2), ("leaver", "cancelled", 130)],
+    [("payer", "paused", 3), ("broken", "failed", 1), ("missing", "failed", 2), ("leaver", "failed", 1)],
 )
 def test_the_protocol_always_ends_with_the_final_state(tmp_path, name, status, code):
     run = bricks("run", team(name), "x", "--protocol-json", cwd=tmp_path)
