@@ -1,0 +1,25 @@
+"""A coding agent, built from the public API alone. The `bricks-agent` command runs it."""
+
+from bricks.coding.agent import coding_brick, run_agent
+from bricks.coding.env import AgentEnv
+from bricks.coding.errors import ActionError, PermissionDenied
+from bricks.coding.events import AgentEvent
+from bricks.coding.patches import Patcher
+from bricks.coding.permissions import Action, Permissions
+from bricks.coding.shell import CommandResult, Shell
+from bricks.coding.workspace import Workspace
+
+__all__ = [
+    "Action",
+    "ActionError",
+    "AgentEnv",
+    "AgentEvent",
+    "CommandResult",
+    "Patcher",
+    "PermissionDenied",
+    "Permissions",
+    "Shell",
+    "Workspace",
+    "coding_brick",
+    "run_agent",
+]

@@ -1,0 +1,3 @@
+from bricks.coding.cli import main
+
+main()

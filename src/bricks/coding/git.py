@@ -1,0 +1,87 @@
+"""Git as a library, for ignore rules and hunks.
+
+It runs in an empty repository of its own and never opens the workspace's, whose config could name programs to run.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bricks.coding.errors import ActionError
+from runtime import ConfigError
+
+_TIMEOUT_SECONDS = 60
+
+
+def find_git() -> str:
+    if (program := shutil.which("git")) is None:
+        raise ConfigError("The coding agent needs git, to apply patches and read .gitignore. Install it on the PATH.")
+    return str(Path(program).absolute())
+
+
+def unignored_files(root: Path) -> Iterator[str]:
+    """Inside a repository its rules hold too, unless they hide all of `root`."""
+    top = next((each for each in (root, *root.parents) if os.path.lexists(each / ".git")), root)
+    names = _list_files(top, root) or (_list_files(root, root) if top != root else [])
+    for name in names:
+        if name.endswith("/"):  # a repository within this one, such as a submodule
+            yield from (name + inner for inner in unignored_files(root / name))
+        else:
+            yield name
+
+
+def apply_hunks(text: bytes, hunks: bytes) -> bytes | None:
+    """`text` after these hunks, or None if they do not fit it. Git looks for their lines near where they say."""
+    with _scratch_repository() as scratch:
+        tree = scratch / "tree"
+        tree.mkdir()
+        (tree / "file").write_bytes(text)
+        words = ["apply", "--unidiff-zero", "--whitespace=nowarn"]
+        done = _git(words, scratch, tree, tree, b"--- a/file\n+++ b/file\n" + hunks)
+        return None if done.returncode else (tree / "file").read_bytes()
+
+
+def _list_files(top: Path, folder: Path) -> list[str]:
+    words = ["ls-files", "-z", "--others", "--exclude-standard"]
+    if (local_rules := top / ".git/info/exclude").is_file():
+        words = ["-c", f"core.excludesFile={local_rules}", *words]
+    with _scratch_repository() as scratch:
+        done = _git(words, scratch, top, folder)
+    if done.returncode:
+        raise ActionError(f"The files cannot be listed: {done.stderr.decode(errors='replace').strip():.500}")
+    return os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+@contextmanager
+def _scratch_repository() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="bricks-git-") as name:
+        scratch = Path(name)
+        (scratch / "objects").mkdir()
+        (scratch / "refs").mkdir()
+        (scratch / "HEAD").write_text("ref: refs/heads/main\n")
+        yield scratch
+
+
+def _git(
+    words: list[str], scratch: Path, tree: Path, folder: Path, input: bytes = b""
+) -> subprocess.CompletedProcess[bytes]:
+    environment = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT") if name in os.environ}
+    environment |= {"GIT_DIR": str(scratch), "GIT_WORK_TREE": str(tree), "HOME": str(scratch)}
+    environment |= {"GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    try:
+        return subprocess.run(
+            [find_git(), *words],
+            cwd=folder,
+            env=environment,
+            input=input,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise ActionError(f"git gave no answer in {_TIMEOUT_SECONDS} seconds. Use a smaller workspace.") from None

@@ -1,0 +1,164 @@
+import difflib
+import random
+import re
+import subprocess
+
+import pytest
+
+from bricks.coding import Patcher, Permissions, Workspace
+from tests.support.coding import FIX, answers, error_of, make, new_file, output_of, patch, snapshot
+
+HEAD = "--- a/f\n+++ b/f\n"
+B_TO_X = HEAD + "@@ -1,3 +1,3 @@\n a\n-b\n+x\n c\n"
+NO_NEWLINE = "\\ No newline at end of file\n"
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.mark.parametrize(
+    ("before", "diff", "after"),
+    [
+        pytest.param("a\nb\nc\n", B_TO_X.replace("-1,3 +1,3", "-40,9 +7,1"), "a\nx\nc\n", id="wrong numbers"),
+        pytest.param("a\nb\nc\n", B_TO_X.replace("-1,3 +1,3 @@", ""), "a\nx\nc\n", id="no numbers"),
+        pytest.param("z\na\nb\nc\n", HEAD + "@@ -1 +1 @@\n-b\n+x", "z\na\nx\nc\n", id="no context"),
+        pytest.param("a\nb\nc\n", f"Here:\n```diff\n{B_TO_X}```\n", "a\nx\nc\n", id="fenced"),
+        pytest.param("a\nb\nc\n", B_TO_X.replace("a/f", "f.orig\t2026").replace("b/f", "f"), "a\nx\nc\n", id="diff -u"),
+        pytest.param("a\n\nb\n", HEAD + "@@ -1,3 +1,3 @@\n a\n\n-b\n+x\n\n", "a\n\nx\n", id="bare blank lines"),
+        pytest.param("b\nz\nz\nb\n", HEAD + "@@ -4 +4 @@\n-b\n+x\n", "b\nz\nz\nx\n", id="the numbers choose"),
+        pytest.param("a\nb\n", HEAD + "@@ -1,0 +2 @@\n+x\n", "a\nx\nb\n", id="insertion by number"),
+        pytest.param("a\nb\n", HEAD + "@@ -0,0 +1 @@\n+x\n", "x\na\nb\n", id="insertion at the top"),
+        pytest.param("-- a\nb\n", HEAD + "@@ -1,2 +1,2 @@\n--- a\n+++ x\n b\n", "++ x\nb\n", id="lines like names"),
+        pytest.param("a\nb\nc\n", B_TO_X + HEAD + "@@ -2 +2 @@\n-x\n+y\n", "a\ny\nc\n", id="one file twice"),
+        pytest.param("a\r\nb\r\nc\r\n", B_TO_X, "a\r\nx\r\nc\r\n", id="CRLF file"),
+        pytest.param("a\nb\nc\n", B_TO_X.replace("\n", "\r\n"), "a\nx\nc\n", id="CRLF diff"),
+        pytest.param("a\r\nb\nc\nd\r\ne\n", B_TO_X, "a\r\nx\nc\nd\r\ne\n", id="mixed endings"),
+        pytest.param("a\r\nb\r\nc", B_TO_X, "a\r\nx\r\nc", id="no last newline, unsaid"),
+        pytest.param("a", HEAD + f"@@ -1 +1 @@\n-a\n{NO_NEWLINE}+a\n", "a\n", id="last newline added"),
+        pytest.param("a\n", HEAD + f"@@ -1 +1 @@\n-a\n+a\n{NO_NEWLINE}", "a", id="last newline removed"),
+        pytest.param("a\nb\nc\nd\n", B_TO_X + NO_NEWLINE, "a\nx\nc\nd\n", id="no last newline, falsely"),
+        pytest.param("a\nb\nc\nd\n", B_TO_X + "\n@@ -4 +4 @@\n-d\n+y\n", "a\nx\nc\ny\n", id="a gap between hunks"),
+        pytest.param("\ufeffa\nb\nc\n", B_TO_X, "\ufeffa\nx\nc\n", id="byte order mark"),
+        pytest.param("a\nb\nc\n\udce9\x0c\n", B_TO_X, "a\nx\nc\n\udce9\x0c\n", id="Latin-1"),
+    ],
+)
+async def test_diffs_as_models_write_them(repo, before, diff, after):
+    make(repo, {"f": before.encode(errors="surrogateescape")})
+
+    await output_of(repo, patch(diff))
+
+    assert (repo / "f").read_bytes().decode(errors="surrogateescape") == after
+
+
+MANY = (
+    "diff --git a/old.sh b/bin/new.sh\nrename from old.sh\nrename to bin/new.sh\n"
+    "--- a/old.sh\n+++ b/bin/new.sh\n@@ -1 +1 @@\n-one\n+two\n"
+    "diff --git a/pkg/__init__.py b/pkg/__init__.py\nnew file mode 100644\n"
+    "diff --git a/run b/run\nold mode 100644\nnew mode 100755\n"
+    "--- a/gone\n+++ /dev/null\n@@ -1 +0,0 @@\n-bye\n"
+    + new_file("with space/é.txt")
+    + B_TO_X.replace("-1,3 +1,3", "-9,9 +9,9")
+)
+
+
+def with_many(folder):
+    make(folder, {"old.sh": "one\n", "run": "x\n", "gone": "bye\n", "f": "a\r\nb\r\nc"})
+    (folder / "old.sh").chmod(0o755)
+    return folder
+
+
+def files_of(folder):
+    found = snapshot(folder).items()
+    return {str(path.relative_to(folder)): (data, bool(mode & 0o100)) for path, (mode, data) in found if path.is_file()}
+
+
+async def test_files_are_created_renamed_deleted_and_made_executable(tmp_path):
+    await output_of(with_many(tmp_path), patch(MANY))
+
+    assert files_of(tmp_path) == {
+        "bin/new.sh": (b"two\n", True),
+        "pkg/__init__.py": (b"", False),
+        "run": (b"x\n", True),
+        "with space/é.txt": (b"new\n", False),
+        "f": (b"a\r\nx\r\nc", False),
+    }
+
+
+async def test_git_makes_the_same_of_a_proposal(tmp_path):
+    ours, gits = with_many(tmp_path / "ours"), with_many(tmp_path / "gits")
+
+    proposal = await output_of(gits, patch(MANY), permissions=Permissions())
+    subprocess.run(["git", "apply"], cwd=gits, input=proposal["diff"].encode(), check=True, capture_output=True)
+    await output_of(ours, patch(MANY))
+
+    assert files_of(gits) == files_of(ours)
+
+
+@pytest.mark.parametrize(
+    ("diff", "problem"),
+    [
+        (B_TO_X.replace("-b", "-q"), "hunk 1 expects the line 'q'"),
+        (HEAD + "@@ -1,2 +1,2 @@\n c\n-a\n+x\n", "do not follow each other"),
+        (HEAD + "@@ -1 +1 @@\n-b\n+x\n@@ -1 +1 @@\n-b\n+y\n", "overlap"),
+        (HEAD + "@@\n-c\n+x\n", "fits in several places"),
+        (HEAD + "@@ -1 +1 @@\n-b\n+x\nforgotten\n+y\n", "This one does not: 'forgotten'"),
+        (B_TO_X.replace("/f", "/missing"), "missing does not exist"),
+        (B_TO_X.replace("/f", "/blob"), "binary file"),
+        (B_TO_X.replace("/f", "/huge"), "too large"),
+        (B_TO_X.replace("/f", "/locked"), "read-only"),
+        (new_file("f"), "exists already"),
+        (new_file("f/below"), "cannot be written"),
+        (new_file("made/x") + new_file("made/x/y"), "cannot be written"),
+        (new_file("x" * 300), "cannot be written"),
+        (new_file("nul", "\0"), "not text"),
+        ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-a\n", "does not remove all its lines"),
+        ("diff --git a/blob b/blob\nGIT binary patch\nliteral 1\n", "binary"),
+        ("--- a/f\n+++ b/f\n-b\n+x\n", "does not apply"),
+        ("".join(new_file(f"n{number}") for number in range(200)), "the limit is 200"),
+    ],
+    ids=lambda value: value[:30],
+)
+async def test_a_patch_applies_whole_or_not_at_all(repo, diff, problem):
+    make(repo, {"f": "a\nb\nc\nc\n", "blob": b"\0", "huge": "a\n" * 1_500_000, "locked": "a\nb\nc\n"})
+    (repo / "locked").chmod(0o444)
+
+    assert problem in await error_of(repo, patch(new_file("deep/er/new") + FIX + diff))
+
+
+@pytest.mark.parametrize(
+    ("diff", "problem"),
+    [
+        ("", "not a unified diff"),
+        ("*** Begin Patch\n*** Update File: calc.py\n@@\n-a\n+b\n*** End Patch", "not a unified diff"),
+        (FIX.replace("a + b", "a - b"), "changes nothing"),
+        ("+" * 2_000_001, "characters long"),
+    ],
+    ids=lambda value: value[:30],
+)
+async def test_what_is_no_patch_is_refused(repo, diff, problem):
+    assert problem in await error_of(repo, patch(diff))
+
+
+async def test_two_patches_of_one_file_in_one_reply_both_land(repo):
+    make(repo, {"f": "a\nb\nc\nd\n"})
+
+    await answers(repo, [patch(B_TO_X), patch(HEAD + "@@ -4 +4 @@\n-d\n+y\n")])
+
+    assert (repo / "f").read_text() == "a\nx\nc\ny\n"
+
+
+def test_random_edits_apply_whatever_their_counts(tmp_path):
+    chance, fs = random.Random(8), Workspace(tmp_path)
+    for _ in range(60):
+        old = [f"{chance.choice(['', 'a', 'b', '-- c', '++ d', '@@', '```'])}\n" for _ in range(chance.randint(1, 30))]
+        new = [line for each in old for line in chance.choice([[each]] * 6 + [[], [each, "new\n"], ["a\n"]])] + ["z\n"]
+        diff = "".join(difflib.unified_diff(old, new, "a/f", "b/f", n=chance.randint(1, 3)))
+        diff = re.sub(r"(?m)^@@ -(\d+).*", lambda it: f"@@ -{it[1]},{chance.randint(0, 9)} +1,2 @@", diff)
+        ending = chance.choice(["\n", "\r\n"])
+        make(tmp_path, {"f": "".join(old).replace("\n", ending)})
+
+        Patcher().apply(Patcher().plan(diff, fs), fs)
+
+        assert (tmp_path / "f").read_bytes().decode() == "".join(new).replace("\n", ending), diff
