@@ -57,7 +57,7 @@ class Runtime:
         self.on_approval = on_approval
         self.tracing = tracing
         self.max_depth = checked_count(max_depth, "max_depth")
-        self._observers = () if on_run_event is None else (on_run_event,)
+        self._observers: tuple[Observer, ...] = () if on_run_event is None else (on_run_event,)
         self._webhooks = checked_endpoints(webhooks)
         self._use_store(store)
 

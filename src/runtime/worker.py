@@ -94,7 +94,7 @@ class Worker:
         except (RunBusy, NotFound):  # another worker was quicker
             await anyio.sleep(POLL_SECONDS)
         except RunError as error:
-            logger.warning("The run %s ended: %s", ready.run_id, error)
+            logger.warning("The run %s ended: %s", ready.run_id, error, exc_info=_users_error(error))
             if isinstance(error.__cause__, StoreError):
                 self._set_aside[ready.run_id] = anyio.current_time() + RETRY_SECONDS
         except BricksError as error:
@@ -116,3 +116,8 @@ class Worker:
         end_without_running(journal, "failed", problem)
         with anyio.CancelScope(shield=True):
             await journal.close()
+
+
+def _users_error(error: RunError) -> BaseException | None:
+    """The cause, if it is one whose traceback helps."""
+    return None if isinstance(error.__cause__, BricksError) else error.__cause__

@@ -90,8 +90,8 @@ class Store(ABC):
     async def enqueue(self, first: Opening) -> None:
         raise _needs_database("Queueing a run")
 
-    async def add_receipt(self, id: str) -> bool:
-        """Note that a delivery came in, and return whether that is the first time."""
+    async def receive(self, receipt: str, first: Opening | None) -> bool:
+        """Note that a webhook came in and queue its run, both or neither. False if it had come before."""
         raise _needs_database("Receiving a webhook")
 
     async def ready(self, names: Sequence[str], limit: int, needs_deps: bool = False) -> list[Ready]:

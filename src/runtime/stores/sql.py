@@ -63,9 +63,16 @@ class SqlStore(Store):
         batch = Batch([first])
         await self.database.write(lambda db: _insert_run(db, first, batch, None, None))
 
-    async def add_receipt(self, id: str) -> bool:
-        sql = "INSERT INTO receipts VALUES (?, ?) ON CONFLICT DO NOTHING"
-        return await self.database.write(lambda db: db.execute(sql, (id, time.time())).rowcount > 0)
+    async def receive(self, receipt: str, first: Opening | None) -> bool:
+        def receive(db: Connection) -> bool:
+            sql = "INSERT INTO receipts VALUES (?, ?) ON CONFLICT DO NOTHING"
+            is_new = db.execute(sql, (receipt, time.time())).rowcount > 0
+            if is_new and first is not None:
+                _insert_run(db, first, batch, None, None)
+            return is_new
+
+        batch = Batch([] if first is None else [first])
+        return await self.database.write(receive)
 
     async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
         def claim(db: Connection) -> _StoredRun:

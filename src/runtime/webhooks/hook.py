@@ -11,12 +11,14 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
+from runtime import launch
 from runtime.courier import logger
 from runtime.errors import ConfigError, InvalidValue, StoreError
-from runtime.options import check_callbacks
+from runtime.events import RunQueued
+from runtime.options import Options, check_callbacks
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
-from runtime.values import Untrusted
+from runtime.values import ANY, Untrusted
 from runtime.webhooks.payloads import is_form
 from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, SchemeName, json_response, open_scheme
 from runtime.webhooks.secrets import Secrets
@@ -60,6 +62,12 @@ class Hook:
 
     async def receive(self, body: bytes, headers: Mapping[str, str], *, runtime: Runtime) -> HookResponse:
         """Handle one request. A 2xx answer means that its run is on disk, queued for `Runtime.work`."""
+        return await self._receive(body, headers, runtime, None)
+
+    async def _receive(
+        self, body: bytes, headers: Mapping[str, str], runtime: Runtime, origin: dict[str, str] | None
+    ) -> HookResponse:
+        """`origin` is how a host finds the run's team again."""
         if len(body) > MAX_BODY_BYTES:
             return json_response(413, error=f"The body is larger than {MAX_BODY_BYTES // 2**20} MB.")
         try:
@@ -74,7 +82,7 @@ class Hook:
         if delivery.handshake is not None:
             return delivery.handshake
         try:
-            run_id, is_new = await self._accept(delivery, runtime)
+            run_id, is_new = await self._accept(delivery, runtime, origin)
         except StoreError as error:
             logger.error("The hook %s could not store a delivery. %s", self.name, error)
             return json_response(503, error="The delivery could not be stored. Send it again later.")
@@ -85,18 +93,18 @@ class Hook:
             return HookResponse(200)  # Slack would show a body to the person who typed the command
         return json_response(self._scheme.accepted_status if is_new else 200, run_id=run_id, duplicate=not is_new)
 
-    async def _accept(self, delivery: Incoming, runtime: Runtime) -> tuple[str | None, bool]:
+    async def _accept(
+        self, delivery: Incoming, runtime: Runtime, origin: dict[str, str] | None
+    ) -> tuple[str | None, bool]:
         """The id of the delivery's run, if it has one, and whether this is the first time that it came."""
         key = (self._key and self._key(delivery)) or delivery.key
         receipt = f"{self.name}-{hashlib.sha256(str(key).encode(errors='surrogatepass')).hexdigest()[:24]}"
-        input, run_id = await self._input_for(delivery), None
-        # The run comes before the receipt, so that a kill between the two leaves nothing that a retry would skip.
-        # A sender that hangs up must not part the receipt from its event.
-        with anyio.CancelScope(shield=True):
-            if input is not None:
-                tags = {"hook": self.name}
-                run_id = await self.target.submit(Untrusted(input), runtime=runtime, run_id=receipt, tags=tags)
-            if is_new := await runtime._store.add_receipt(receipt):
+        first = run_id = None
+        if (input := await self._input_for(delivery)) is not None:
+            options = Options(run_id=(run_id := receipt), tags={"hook": self.name}, origin=origin)
+            first = launch._first_event(RunQueued, self.target, ANY.capture(Untrusted(input), "The input"), options)
+        with anyio.CancelScope(shield=True):  # a sender that hangs up must not part the receipt from its event
+            if is_new := await runtime._store.receive(receipt, first):
                 data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
                 self.target.events.emit(f"webhook.{self.name}", data)
         return run_id, is_new
