@@ -20,6 +20,8 @@ from runtime.server.answers import as_refusal, error_response, json_response
 from runtime.server.api import cost, events, runs, starting, webhooks
 from runtime.server.crew import Crew
 from runtime.server.deps import DepsWorker, RestoreDeps
+from runtime.server.pages import views
+from runtime.server.pages.rendering import error_page, static_file
 from runtime.server.service import Service, Visit
 from runtime.webhooks import Hook
 
@@ -37,6 +39,17 @@ _API: list[tuple[str, str, Handler]] = [
     ("GET", "/cost", cost.read_cost),
     ("GET", "/deliveries", webhooks.list_deliveries),
     ("POST", "/deliveries/{delivery_id}/retry", webhooks.retry_delivery),
+]
+_PAGES: list[tuple[str, Handler]] = [
+    ("/", views.home),
+    ("/ui", views.home),
+    ("/ui/", views.home),
+    ("/ui/runs", views.runs),
+    ("/ui/runs/{run_id:path}", views.run),
+    ("/ui/approvals", views.approvals),
+    ("/ui/cost", views.cost),
+    ("/ui/deliveries", views.failed_deliveries),
+    ("/ui/static/{name}", static_file),
 ]
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -86,6 +99,7 @@ class App:
             Route("/health", _health),
             Route("/hooks/{name}", partial(webhooks.receive_hook, service), methods=["POST"]),
             *(Route(path, partial(self._visit, handler), methods=[method]) for method, path, handler in _API),
+            *(Route(path, partial(self._visit_page, handler)) for path, handler in _PAGES),
         ]
         self._router = Router(routes, redirect_slashes=False, lifespan=self.lifespan)
 
@@ -109,13 +123,14 @@ class App:
             await self._router(scope, receive, send)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        has_begun = False
+
         async def send_with_headers(message: Message) -> None:
             nonlocal has_begun
             if message["type"] == "http.response.start":
                 has_begun, message = True, {**message, "headers": [*message["headers"], *_HEADERS]}
             await send(message)
 
-        has_begun = False
         scope.setdefault("app", self)  # which makes the router raise for a wrong path or method
         try:
             await self._router(scope, receive, send_with_headers)
@@ -126,6 +141,12 @@ class App:
 
     async def _visit(self, handler: Handler, request: Request) -> Response:
         return await handler(Visit(self._service, request, await admit(request, self._authorize)))
+
+    async def _visit_page(self, handler: Handler, request: Request) -> Response:
+        try:
+            return await self._visit(handler, request)
+        except Exception as error:
+            return error_page(request, as_refusal(error))
 
 
 async def _health(request: Request) -> Response:

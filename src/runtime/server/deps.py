@@ -33,6 +33,7 @@ class Loan:
     """One request's deps, kept until the run that it moved comes to rest."""
 
     deps: Any
+    is_new: bool = True
 
 
 class DepsWorker(Worker):
@@ -53,6 +54,9 @@ class DepsWorker(Worker):
         store, names = self._runtime._store, list(self._targets)
         if self._loans and anyio.current_time() >= self._next_sweep:
             await self._drop_ended_loans()
+        for run_id in self._set_aside.keys() & self._loans.keys():
+            if self._loans[run_id].is_new:  # it was set aside for want of them
+                del self._set_aside[run_id]
         if self._restore is not None:
             return await store.ready(names, limit, needs_deps=True)
         if not self._loans:
@@ -62,6 +66,7 @@ class DepsWorker(Worker):
 
     async def _deps_for(self, ready: Ready) -> Any:
         if loan := self._loans.get(ready.run_id):
+            loan.is_new = False
             return loan.deps
         tags = await self._runtime._store.query(lambda db: dict(db.execute(_TAGS, (ready.run_id,)).fetchall()))
         try:

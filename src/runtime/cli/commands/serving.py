@@ -8,7 +8,7 @@ import secrets
 import sys
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 from urllib.parse import urlencode
 
 import anyio
@@ -61,8 +61,9 @@ def serve(
     out, screen, token = claim_stdout(), _open_screen(), _token()
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
     runtime = loaded[0].runtime(store, trace)
-    runtime._observers = (*runtime._observers, partial(_announce, screen))
-    hooks = []
+    observers: Any = (*runtime._observers, partial(_announce, screen))
+    runtime._observers = observers
+    hooks: list[Any] = []
     for module in dict.fromkeys(each.module for each in loaded):
         declared = getattr(module, "hooks", ())
         hooks += declared if isinstance(declared, (list, tuple)) else [declared]
@@ -127,7 +128,7 @@ async def _serve(app: App, host: str, port: int, token: str, lines: list[str], o
         async with app._service.runtime as runtime:
             await runtime.runs(limit=1)  # a file that is no store is refused now, not at each request
             listener = listen(host, port)
-            link = _link(*listener.getsockname()[:2], token)
+            link = _link(listener.getsockname(), token)
             if os.environ.get("BRICKS_TOKEN"):
                 lines = [*lines, "In a browser, add ?token= and the value of BRICKS_TOKEN to this address."]
             await serve(app, listener, scope, announce)
@@ -135,8 +136,8 @@ async def _serve(app: App, host: str, port: int, token: str, lines: list[str], o
         exits.exit_now(exits.INTERRUPTED)
 
 
-def _link(address: str, port: int, token: str) -> str:
+def _link(bound: tuple[str, int], token: str) -> str:
     """The user's own token is a lasting secret, so it stays out of terminals and logs."""
-    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(bound[0], bound[0])
     query = "" if os.environ.get("BRICKS_TOKEN") else f"?{urlencode({'token': token})}"
-    return f"http://{f'[{address}]' if ':' in address else address}:{port}/{query}"
+    return f"http://{f'[{address}]' if ':' in address else address}:{bound[1]}/{query}"

@@ -1,0 +1,68 @@
+"""Templates and static files."""
+
+from __future__ import annotations
+
+from functools import cache, partial
+from http import HTTPStatus
+from importlib.resources import files
+from typing import Any
+
+import anyio.to_thread
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+
+from runtime.cli import text
+from runtime.server.pages import figures
+from runtime.server.service import Visit, url_under
+
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+
+
+async def render(visit: Visit, template: str, **values: Any) -> Response:
+    """On a thread, so that a large run holds up no hook."""
+    values |= {"url": visit.url, "paused_runs": await visit.catalog.count_paused()}
+    return HTMLResponse(await anyio.to_thread.run_sync(_fill, template, values))
+
+
+def error_page(request: Request, refusal: HTTPException) -> Response:
+    code = refusal.status_code
+    if code in (401, 403) or code < 400:  # whoever is refused could not load the styles
+        return PlainTextResponse(text.printable(str(refusal.detail)), code, refusal.headers)
+    values = {"heading": HTTPStatus(code).phrase, "problem": refusal.detail, "paused_runs": 0}
+    return HTMLResponse(_fill("error.html", values | {"url": partial(url_under, request)}), code, refusal.headers)
+
+
+async def static_file(visit: Visit) -> Response:
+    name = visit.request.path_params["name"]
+    if name not in _static_files():
+        raise HTTPException(404, "There is no such file.")
+    return Response(_static_files()[name], media_type=_MEDIA_TYPES[name.rpartition(".")[2]])
+
+
+@cache
+def _static_files() -> dict[str, bytes]:
+    """By name, so that no request ever names a path."""
+    entries = (files("runtime.server") / "static").iterdir()
+    return {each.name: each.read_bytes() for each in entries if each.name.rpartition(".")[2] in _MEDIA_TYPES}
+
+
+def _fill(template: str, values: dict[str, Any]) -> str:
+    return _templates().get_template(template).render(values)
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("runtime.server"),
+        autoescape=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    own = (figures.cost, figures.dollars, figures.exact_cost, figures.percent, figures.shown, figures.whole_json)
+    templates.filters |= {each.__name__: each for each in (*own, text.brief, text.counted, text.duration)}
+    templates.filters["number"] = "{:,}".format
+    return templates

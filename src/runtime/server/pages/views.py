@@ -1,0 +1,132 @@
+"""What each page reads."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, get_args
+
+import anyio.to_thread
+from pydantic import Field
+from starlette.responses import RedirectResponse, Response
+
+from runtime.errors import NotFound
+from runtime.records import Record
+from runtime.server.api.runs import RESUMABLE, RunFilter
+from runtime.server.catalog import opening_of
+from runtime.server.pages import charts
+from runtime.server.pages.graph import team_graph
+from runtime.server.pages.layout import lay_out
+from runtime.server.pages.rendering import render
+from runtime.server.pages.timeline import Timeline
+from runtime.server.reading import Fields, TagFilter, read_query
+from runtime.server.service import Visit
+from runtime.stores.base import RunState
+from runtime.stores.reports import Selection
+from runtime.usage import sum_totals
+from runtime.webhooks import deliveries
+
+SPANS_A_PAGE = 300
+MAX_NODES_DRAWN = 400
+_STATUSES = [status for part in get_args(RunState) for status in get_args(part)]
+_ALL_ROWS = 10**9
+
+
+class Part(Fields):
+    page: Annotated[int, Field(ge=1)] = 1
+    call: str | None = None
+    """An invocation whose page is wanted."""
+
+
+class Period(TagFilter):
+    days: Annotated[int, Field(ge=1, le=366)] = 30
+
+
+class Paused(Fields):
+    after: str | None = None
+
+
+async def home(visit: Visit) -> Response:
+    return RedirectResponse(visit.url("ui", "runs"))
+
+
+async def runs(visit: Visit) -> Response:
+    asked = read_query(visit.request, RunFilter)
+    return await render(visit, "runs.html", asked=asked, page=await asked.page(visit), statuses=_STATUSES)
+
+
+async def run(visit: Visit) -> Response:
+    entry, part = await visit.catalog.find(visit.run_id), read_query(visit.request, Part)
+    if entry.info.pruned:
+        groups = await visit.catalog.cost(Selection(visit.run_id), ["brick"], _ALL_ROWS)
+        return await render(visit, "pruned.html", entry=entry, by_brick=charts.ranked(groups, 0))
+    record = await visit.catalog.record(entry)
+    is_lacking_deps = opening_of(record).needs_deps and visit.run_id not in visit.service.loans
+    is_waiting = entry.is_active and entry.info.status != "running"
+    return await render(
+        visit,
+        "run.html",
+        entry=entry,
+        record=record,
+        state=await visit.catalog.state(entry, record),
+        is_worked_here=any(team.name == entry.info.name for team in visit.service.teams),
+        is_waiting=is_waiting,
+        is_lacking_deps=is_waiting and is_lacking_deps,
+        is_resumable=entry.info.status in RESUMABLE,
+        **await anyio.to_thread.run_sync(_drawings, record, entry.info.status, part),
+    )
+
+
+def _drawings(record: Record, status: RunState, part: Part) -> dict[str, Any]:
+    graph, timeline = team_graph(record, status), Timeline(record, status)
+    nodes, spans = list(graph.walk()), timeline.spans
+    pages = -(-len(spans) // SPANS_A_PAGE)
+    found = (index for index, span in enumerate(spans) if span.record.start.call_id == part.call)
+    page = min(part.page, pages) if (index := next(found, None)) is None else index // SPANS_A_PAGE + 1
+    spans = spans[(page - 1) * SPANS_A_PAGE : page * SPANS_A_PAGE]
+    return {
+        "nodes": nodes,
+        "drawing": lay_out(graph) if len(nodes) <= MAX_NODES_DRAWN else None,
+        "timeline": timeline,
+        "spans": spans,
+        "invocations": {span.record.start.call_id: span.record for span in spans},
+        "page": page,
+        "pages": pages,
+    }
+
+
+async def approvals(visit: Visit) -> Response:
+    after = read_query(visit.request, Paused).after
+    page = await visit.catalog.page(status="paused", name=None, tags={}, after=after, limit=20)
+    waiting = []
+    for entry in page.entries:
+        try:
+            waiting += [(entry, request) for request in await visit.runtime.pending(entry.info.run_id)]
+        except NotFound:  # it ended and was pruned meanwhile
+            continue
+    return await render(visit, "approvals.html", waiting=waiting, next=page.next)
+
+
+async def cost(visit: Visit) -> Response:
+    asked, tomorrow = read_query(visit.request, Period), datetime.now(UTC).date() + timedelta(1)
+    first = tomorrow - timedelta(asked.days)
+    groups = await visit.catalog.cost(
+        Selection(None, asked.tags, first, tomorrow), ["day", "model", "brick"], _ALL_ROWS
+    )
+    days = charts.stacked_days(groups, first, asked.days)
+    return await render(
+        visit,
+        "cost.html",
+        asked=asked,
+        totals=sum_totals(group.actual for group in groups),
+        by_model=charts.ranked(groups, 1),
+        by_brick=charts.ranked(groups, 2),
+        days=days,
+        axis=charts.axis(max(day.totals.known_cost for day in days)),
+        colours=charts.COLOURS,
+    )
+
+
+async def failed_deliveries(visit: Visit) -> Response:
+    failed = await deliveries(visit.runtime, status="failed", limit=200, tags=visit.access.tags)
+    pending = await deliveries(visit.runtime, status="pending", limit=200, tags=visit.access.tags)
+    return await render(visit, "deliveries.html", failed=failed, pending=pending)
