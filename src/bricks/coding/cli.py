@@ -15,7 +15,7 @@ from bricks.coding.flags import PROGRAM, KeptFlags, ResumeHint
 from bricks.coding.narrator import AgentMode, describe_request
 from bricks.coding.shell import TIMEOUT_SECONDS
 from bricks.coding.translation import Translator
-from runtime import ApprovalRequest, ConfigError, Decision, Runtime
+from runtime import ApprovalRequest, ConfigError, Decision
 from runtime.cli.hosting import Asker, Host, ModeFlags, Screen, flag, run_command, someone_is_there
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -47,6 +47,7 @@ def agent(
     ] = None,
     model: Annotated[str | None, _option("--model", "PROVIDER:MODEL", "By default BRICKS_MODEL.")] = None,
     budget: flag.BudgetOption = None,
+    prices: Annotated[str | None, _option("--prices", "FILE", "Prices to lay over the default ones.")] = None,
     max_steps: Annotated[int | None, _option("--max-steps", "N", f"Model replies. By default {MAX_STEPS}.")] = None,
     store: flag.StoreOption = None,
     run_id: Annotated[str | None, _option("--run-id", "ID", "By default a random one.")] = None,
@@ -60,25 +61,25 @@ def agent(
     with Host.speaking(PROGRAM, ModeFlags(json, events_json, protocol_json, mask), AgentMode) as host:
         _check_request(goal, resume, run_id)
         location = flag.store_location(store)
-        runtime = Runtime(location)
-        stored = None if resume is None else host.find(runtime, resume)
+        stored = None if resume is None else host.find(location, resume)
         flags = (KeptFlags.stored_in(stored.origin, stored.run_id) if stored else KeptFlags()).under(
             workspace=workspace,
             model=model,
+            prices=prices,
             apply=apply or None,
             allow=allow,
             env=env,
             timeout=timeout,
             max_steps=max_steps,
         )
-        agent_env = flags.agent_env(_Sink(host.mode.event))
+        runtime, agent_env = flags.runtime(location), flags.agent_env(_Sink(host.mode.event))
         coder = coding_brick(agent_env, max_steps=flags.max_steps)
         on_approval, approver = _who_decides(host.screen, yes)
         host.hints = ResumeHint(location, yes=yes)
         if stored is not None:
             translator = Translator(agent_env)
             host.mode.recall([each for event in stored.events for each in translator.translate(event)])
-            host.carry_on(coder, stored, budget=budget, on_approval=on_approval, approver=approver)
+            host.carry_on(coder, stored, runtime=runtime, budget=budget, on_approval=on_approval, approver=approver)
         host.start(
             coder,
             goal,

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import codecs
-import difflib
 import re
 from dataclasses import dataclass, field
 
 from bricks.coding.errors import ActionError
+from bricks.coding.git import make_hunks
 
 MAX_DIFF_CHARS = 2_000_000
 MAX_FILES = 200
 
 _NOTHING = "/dev/null"
-_NO_NEWLINE = "\\ No newline at end of file"
 _FORMAT = "Each file needs the lines '--- a/PATH' and '+++ b/PATH', and then hunks that start with '@@ -1,3 +1,4 @@'."
 _MODES = {"100644": False, "100755": True}
 
@@ -147,11 +146,6 @@ def _path(text: str, prefix: str = "") -> str | None:
     return None if text == _NOTHING else text.removeprefix(prefix)
 
 
-def split_lines(data: bytes) -> list[bytes]:
-    """With their endings. Unlike `splitlines`, and like git, this ends a line at a line feed only."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", data)
-
-
 def write_diff(file: FileDiff, before: bytes, after: bytes, was_executable: bool) -> str:
     """The change to one file as a diff that `git apply` takes."""
     mode, old_mode = ("100755" if each else "100644" for each in (file.executable, was_executable))
@@ -162,7 +156,7 @@ def write_diff(file: FileDiff, before: bytes, after: bytes, was_executable: bool
         lines.append(f"old mode {old_mode}\nnew mode {mode}\n")
     if len(file.paths) == 2:
         lines.append(f"rename from {file.old}\nrename to {file.new}\n")
-    names = f"a/{file.old}" if file.old else _NOTHING, f"b/{file.new}" if file.new else _NOTHING
-    old, new = ([line.decode(errors="replace") for line in split_lines(data)] for data in (before, after))
-    lines += difflib.unified_diff(old, new, *names)
-    return "".join(line if line.endswith("\n") else f"{line}\n{_NO_NEWLINE}\n" for line in lines)
+    if before != after:
+        old, new = (f"{side}/{path}" if path else _NOTHING for side, path in (("a", file.old), ("b", file.new)))
+        lines += [f"--- {old}\n+++ {new}\n", make_hunks(before, after).decode(errors="replace")]
+    return "".join(lines)

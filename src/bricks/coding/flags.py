@@ -18,7 +18,7 @@ from bricks.coding.events import EventSink
 from bricks.coding.permissions import Permissions
 from bricks.coding.shell import TIMEOUT_SECONDS, Shell
 from bricks.coding.workspace import Workspace
-from runtime import ConfigError
+from runtime import ConfigError, Runtime, load_prices
 from runtime.cli.hosting import FinalState
 
 PROGRAM = "bricks-agent"
@@ -30,6 +30,7 @@ class KeptFlags(BaseModel):
     version: Literal[1] = 1
     workspace: str = "."
     model: str | None = None
+    prices: str | None = None
     apply: bool = False
     allow: list[str] = []
     env: list[str] = []
@@ -49,11 +50,15 @@ class KeptFlags(BaseModel):
         """These flags, but for those that are given now."""
         flags = self.model_copy(update={name: value for name, value in given.items() if value is not None})
         flags.workspace = str(Workspace(flags.workspace).root)
-        flags.model = flags.model or os.environ.get("BRICKS_MODEL")
+        flags.model = flags.model or os.environ.get("BRICKS_MODEL") or None
+        flags.prices = flags.prices and str(Path(flags.prices).expanduser().resolve())
         return flags
 
     def origin(self) -> dict[str, str]:
         return {PROGRAM: self.model_dump_json()}
+
+    def runtime(self, store: str) -> Runtime:
+        return Runtime(store, price_table=None if self.prices is None else load_prices(self.prices))
 
     def agent_env(self, events: EventSink) -> AgentEnv:
         return AgentEnv(

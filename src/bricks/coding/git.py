@@ -1,4 +1,4 @@
-"""Git as a library, for ignore rules and hunks.
+"""Git as a library, for ignore rules and diffs.
 
 It runs in an empty repository of its own and never opens the workspace's, whose config could name programs to run.
 """
@@ -45,6 +45,17 @@ def apply_hunks(text: bytes, hunks: bytes) -> bytes | None:
         words = ["apply", "--unidiff-zero", "--whitespace=nowarn"]
         done = _git(words, scratch, tree, tree, b"--- a/file\n+++ b/file\n" + hunks)
         return None if done.returncode else (tree / "file").read_bytes()
+
+
+def make_hunks(before: bytes, after: bytes, context: int = 3) -> bytes:
+    """The hunks that lead from one text to the other. `difflib` takes minutes where many lines are alike."""
+    with _scratch_repository() as scratch:
+        (scratch / "before").write_bytes(before)
+        (scratch / "after").write_bytes(after)
+        done = _git(["diff", "--no-index", "--text", f"-U{context}", "before", "after"], scratch, scratch, scratch)
+    if done.returncode not in (0, 1):
+        raise ActionError(f"The change cannot be compared: {done.stderr.decode(errors='replace').strip():.500}")
+    return done.stdout.partition(b"+++ b/after\n")[2]
 
 
 def _list_files(top: Path, folder: Path) -> list[str]:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import threading
-from codecs import BOM_UTF8
-from difflib import SequenceMatcher
 from hashlib import sha256
 from pathlib import PurePosixPath
 
 from pydantic import BaseModel
 
-from bricks.coding.diffs import FileDiff, Hunk, parse_diff, split_lines, write_diff
+from bricks.coding.diffs import FileDiff, parse_diff, write_diff
 from bricks.coding.errors import ActionError
-from bricks.coding.git import apply_hunks
+from bricks.coding.hunks import patched
 from bricks.coding.workspace import Content, Workspace
 
 MAX_CHANGED_BYTES = 8 * 2**20
@@ -88,7 +86,7 @@ class _Files:
         if file.new and file.new != file.old and self._get(file.new) is not None:
             raise ActionError(f"{file.new} exists already. Read it, and patch it with '--- a/{file.new}'.")
         before = (file.old and self._get(file.old)) or b""
-        after = _patched(before, file)
+        after = patched(before, file)
         was_executable = bool(file.old and self._before[file.old] is not None and self._fs.is_executable(file.old))
         if file.old != file.new and was_executable and file.executable is None:
             file.executable = True
@@ -135,79 +133,3 @@ def _read(fs: Workspace, path: str) -> bytes | None:
 
 def _digest(data: bytes | None) -> str | None:
     return None if data is None else sha256(data).hexdigest()
-
-
-def _patched(data: bytes, file: FileDiff) -> bytes:
-    """Git gets plain lines, since a model sees no line endings and no byte order mark. They are put back afterwards."""
-    if not file.hunks:
-        return data
-    mark = BOM_UTF8 if data.startswith(BOM_UTF8) else b""
-    lines = split_lines(data.removeprefix(mark))
-    plain = [line.removesuffix(b"\r\n").removesuffix(b"\n") + b"\n" for line in lines]
-    result = apply_hunks(b"".join(plain), _recounted(file, plain))
-    if result is None:
-        raise _misfit(file, "its hunks overlap or are out of order")
-    text = b"".join(_with_endings(split_lines(result), plain, lines))
-    ends_in_newline = data.endswith(b"\n") or not lines
-    # Models put "No newline at end of file" after hunks in the middle of a file too.
-    if file.ends_in_newline is not None and result.endswith(_joined(file.hunks[-1].new_lines)):
-        ends_in_newline = file.ends_in_newline
-    if not ends_in_newline:
-        text = text.removesuffix(b"\r\n" if text.endswith(b"\r\n") else b"\n")
-    return text and mark + text
-
-
-def _recounted(file: FileDiff, lines: list[bytes]) -> bytes:
-    """The hunks under headers that are true to their lines."""
-    text, written, growth = b"".join([b"\n", *lines]), [], 0
-    for number, hunk in enumerate(file.hunks, 1):
-        old = hunk.old_lines
-        places = _places(text, old) if old else []
-        if old and not places:
-            raise _misfit(file, f"hunk {number} {_first_difference(hunk, lines)}")
-        if hunk.start is None and len(places) != 1 and lines:
-            raise _misfit(file, f"hunk {number} has no line numbers and fits in several places, so add more context")
-        start = places[0] if len(places) == 1 else min(hunk.start or 0, len(lines))
-        header = f"@@ -{start},{len(old)} +{max(start + growth + (not old), 1)},{len(old) + hunk.growth} @@"
-        written += [header, *hunk.lines]
-        growth += hunk.growth
-    return _joined(written)
-
-
-def _joined(lines: list[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-def _places(text: bytes, lines: list[str]) -> list[int]:
-    """The line numbers of the first two places where `lines` stand in `text`, which starts with a line feed."""
-    wanted = b"\n" + _joined(lines)
-    first = text.find(wanted)
-    return [text.count(b"\n", 0, at + 1) for at in (first, text.find(wanted, first + 1)) if at >= 0]
-
-
-def _first_difference(hunk: Hunk, lines: list[bytes]) -> str:
-    known = set(lines)
-    for line in hunk.old_lines:
-        if f"{line}\n".encode() not in known:
-            return f"expects the line {line!r:.200}, which is not in the file"
-    return "has lines that do not follow each other in the file"
-
-
-def _misfit(file: FileDiff, why: str) -> ActionError:
-    return ActionError(
-        f"The patch does not apply to {file.paths[0]}: {why}. No file was changed. "
-        "Read the file, and copy its lines exactly."
-    )
-
-
-def _with_endings(new: list[bytes], plain: list[bytes], old: list[bytes]) -> list[bytes]:
-    """Lines that stay keep their own ending, and new ones get the file's usual one."""
-    windows, unix = (sum(line.endswith(ending) for line in old) for ending in (b"\r\n", b"\n"))
-    unix -= windows
-    result = [line[:-1] + b"\r\n" for line in new] if windows > unix else list(new)
-    if windows and unix:
-        for was, now, count in SequenceMatcher(None, plain, new).get_matching_blocks():
-            for offset in range(count):
-                if old[was + offset].endswith(b"\n"):
-                    result[now + offset] = old[was + offset]
-    return result

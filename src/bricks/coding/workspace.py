@@ -57,6 +57,8 @@ class Workspace:
 
     def read(self, path: str) -> bytes:
         """A text file's bytes. Raises `ActionError` for anything else."""
+        if not hasattr(os, "O_NOFOLLOW") and self.resolve(path) != path:
+            raise PermissionDenied(f"{path} is a link. Read the file that it leads to.")
         try:
             descriptor = os.open(f"{self.root}{os.sep}{path}", _READ_FLAGS)
         except FileNotFoundError:

@@ -60,8 +60,8 @@ class Host(Session):
         screen = Screen(sys.stderr)
         return cls(machine_mode(flags, out, protocol) or for_people(out, screen), out, screen)
 
-    def find(self, runtime: Runtime, run_id: str) -> StoredRun:
-        stored = StoredRun(runtime, run_id)
+    def find(self, store: str, run_id: str) -> StoredRun:
+        stored = StoredRun(Runtime(store), run_id)
         anyio.run(stored.read)
         return stored
 
@@ -84,11 +84,18 @@ class Host(Session):
         self.drive(team, options, partial(team._run, input))
 
     def carry_on(
-        self, team: Runnable[Any], stored: StoredRun, *, budget: str | None, on_approval: ApprovalHandler, approver: str
+        self,
+        team: Runnable[Any],
+        stored: StoredRun,
+        *,
+        runtime: Runtime,
+        budget: str | None,
+        on_approval: ApprovalHandler,
+        approver: str,
     ) -> NoReturn:
         """Resume a run and exit."""
         ceiling = _budget(budget, stored.record.stored_budget())
-        options = Options(runtime=stored.runtime, run_id=stored.run_id, budget=ceiling)
+        options = Options(runtime=runtime, run_id=stored.run_id, budget=ceiling)
         options.on_approval, options.approver = on_approval, approver
         self.drive(team, options, partial(team._resume, stored.run_id))
 

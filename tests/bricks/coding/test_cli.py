@@ -25,6 +25,7 @@ def server(monkeypatch, tmp_path):
 
 
 agent = cli.bricks
+PRICES = {"p.json": '{"local:m": {"input": 1000, "output": 2000}}'}
 
 
 def calls(name, **arguments):
@@ -38,8 +39,9 @@ def is_fixed(repo):
 def test_it_repairs_a_repository_and_tells_each_action(server, repo, tmp_path):
     server.script += [calls("shell", command=PYTEST), calls("read_file", path=".env"), calls("patch", diff=FIX)]
     server.script += [calls("shell", command=PYTEST), Say("Fixed \x1b[2Jadd.")]
+    make(tmp_path, PRICES)
 
-    done = agent("fix the failing tests", "--workspace", repo, "--apply", "--yes", cwd=tmp_path)
+    done = agent("fix the failing tests", "--workspace", repo, "--apply", "--yes", "--prices", "p.json", cwd=tmp_path)
 
     assert (done.code, done.out, is_fixed(repo)) == (0, "Fixed \\x1b[2Jadd.\n", True)
     lines = done.err.splitlines()
@@ -52,7 +54,7 @@ def test_it_repairs_a_repository_and_tells_each_action(server, repo, tmp_path):
         ["✓", "shell"],
     ]
     assert "exit code 1" in actions[1] and all(re.search(r"\d m?s$", line) for line in actions) and len(actions) == 9
-    assert lines[-1].startswith("✓ done  5 steps")
+    assert lines[-1] == "✓ done  5 steps · 75 tokens · $0.10"
 
 
 def test_by_default_standard_output_is_the_patch_and_nothing_is_written(server, repo):
@@ -137,17 +139,15 @@ def test_an_interrupted_run_ends_with_a_command_that_resumes_it(server, repo):
     assert (done.returncode, done.stdout) == (0, "ok\n")
 
 
-def test_a_budget_stops_it_before_it_spends(server, repo, monkeypatch, tmp_path):
-    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+def test_a_budget_stops_it_before_it_spends(server, repo, tmp_path):
     server.script += [Say("ok")]
-    store = tmp_path / "other.db"
+    flags = "--store", tmp_path / "other.db", "--json"
 
-    stopped = agent("fix", "--model", "openai:gpt-4o", "--budget", "0.00001", "--store", store, "--json", cwd=repo)
+    stopped = agent("fix", "--prices", "p.json", "--budget", "0.001", *flags, cwd=make(repo, PRICES))
     assert (stopped.code, server.requests) == (4, [])
-    done = agent("--resume", stopped.json["run_id"], "--budget", "1", "--store", store, "--json", cwd=repo)
+    done = agent("--resume", stopped.json["run_id"], "--budget", "50", *flags, cwd=tmp_path)
 
-    assert (done.code, done.json["usage"]["totals"]["cost"]) == (0, "0.000075")
+    assert (done.code, done.json["usage"]["totals"]["cost"]) == (0, "0.02")
 
 
 @pytest.mark.parametrize(

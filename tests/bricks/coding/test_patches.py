@@ -40,6 +40,7 @@ def anyio_backend():
         pytest.param("a\n", HEAD + f"@@ -1 +1 @@\n-a\n+a\n{NO_NEWLINE}", "a", id="last newline removed"),
         pytest.param("a\nb\nc\nd\n", B_TO_X + NO_NEWLINE, "a\nx\nc\nd\n", id="no last newline, falsely"),
         pytest.param("a\nb\nc\nd\n", B_TO_X + "\n@@ -4 +4 @@\n-d\n+y\n", "a\nx\nc\ny\n", id="a gap between hunks"),
+        pytest.param("a\r\nb\nc", B_TO_X + "+d\n", "a\r\nx\nc\nd", id="mixed endings, added after the last line"),
         pytest.param("\ufeffa\nb\nc\n", B_TO_X, "\ufeffa\nx\nc\n", id="byte order mark"),
         pytest.param("a\nb\nc\n\udce9\x0c\n", B_TO_X, "a\nx\nc\n\udce9\x0c\n", id="Latin-1"),
     ],
