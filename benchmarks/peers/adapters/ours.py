@@ -1,0 +1,81 @@
+"""This project, through its public API and with its defaults: validation, events, pricing and the journal are on."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from decimal import Decimal
+from pathlib import Path
+
+from benchmarks.peers.script import PROMPT, TOKENS_IN, TOKENS_OUT, Result, Run, Script, prove
+from bricks import Brick, Model
+from bricks.testing import ScriptedProvider, call
+from runtime import Price, RunResult, Runtime
+from structures import parallel
+
+PRICES = {"scripted:m": Price(input="2.5", output="10")}
+COST_OF_A_CALL = Decimal("0.00035")
+
+
+def _brick(script: Script, name: str = "agent", url: str | None = None) -> Brick:
+    async def reply(request):
+        last = request.messages[-1]
+        answer = await script.reply(last.text if last.role == "tool" else None)
+        return answer if isinstance(answer, str) else call(answer.name, **answer.args)
+
+    if url:
+        from bricks.providers import OpenAIChat
+
+        provider = OpenAIChat(url, api_key="none", name="scripted")
+    else:
+        provider = ScriptedProvider(reply, usage=(TOKENS_IN, TOKENS_OUT))
+    return Brick(name, model=Model(provider, "m"), tools=script.tools(), max_steps=script.steps)
+
+
+def _result(result: RunResult) -> Result:
+    totals, output = result.usage.totals, result.output
+    prove("cost", totals.cost, totals.calls * COST_OF_A_CALL)
+    return Result(output if isinstance(output, str) else ",".join(output.values()), totals.total_tokens)
+
+
+def _runner(target, runtime: Runtime) -> Run:
+    async def run() -> Result:
+        return _result(await target.run(PROMPT, runtime=runtime))
+
+    return run
+
+
+def loop(script: Script) -> Run:
+    return _runner(_brick(script), Runtime(price_table=PRICES))
+
+
+def fan_out(script: Script, width: int) -> Run:
+    team = parallel("all", *(_brick(script, f"a{index}") for index in range(width)))
+    return _runner(team, Runtime(price_table=PRICES))
+
+
+@asynccontextmanager
+async def durable(script: Script, db: Path, variant: str = "", url: str | None = None) -> AsyncIterator[Run]:
+    """With `url`, the model is the server there."""
+    async with Runtime(store=db, price_table=PRICES) as runtime:
+        yield _runner(_brick(script, url=url), runtime)
+        runs = await runtime.runs()
+        prove("stored states", {run.status for run in runs}, {"done"})
+        prove("stored calls", (await runtime.usage()).totals.calls, len(runs) * script.steps)
+
+
+def streamed(script: Script, url: str | None = None) -> Run:
+    """`loop`, with every event read as it happens."""
+    brick, runtime = _brick(script, url=url), Runtime(price_table=PRICES)
+
+    async def run() -> Result:
+        deltas, finishes = [], 0
+        async with brick.stream(PROMPT, runtime=runtime) as stream:
+            async for event in stream:
+                finishes += event.type == "model:finish"
+                if event.type == "model:delta":
+                    deltas.append(event.text)
+        prove("streamed steps", finishes, script.steps)
+        prove("deltas", len(deltas), script.words)
+        prove("streamed text", "".join(deltas), stream.result.output)
+        return _result(stream.result)
+
+    return run
