@@ -12,6 +12,7 @@ import anyio
 
 from runtime.approvals import ApprovalHandler, ApprovalRequest, Decision
 from runtime.default_prices import own_prices
+from runtime.engine import open_engine
 from runtime.errors import ConfigError, RunBusy
 from runtime.events import Observer, RunEvent
 from runtime.options import check_callbacks, check_id, check_tags, checked_count
@@ -35,6 +36,7 @@ class Runtime:
     """`store` is a SQLite path or a `Checkpointer`. Without one, a journal lives as long as its result does.
 
     `webhooks` are the `runtime.webhooks.Webhook`s that are told of its runs' events.
+    `temporal` is the HOST:PORT of a Temporal server, which then hands queued and decided runs to the workers.
     `tracing` makes OpenTelemetry spans and metrics. `max_depth` is how deeply Runnables may nest in one run.
     `async with` closes the store at the end. Forgetting to loses nothing, since a run stores its own events.
     """
@@ -49,6 +51,7 @@ class Runtime:
         on_run_event: Observer | None = None,
         on_approval: ApprovalHandler | None = None,
         webhooks: Iterable[Endpoint] = (),
+        temporal: str | None = None,
         tracing: bool = False,
         max_depth: int = 32,
     ) -> None:
@@ -60,6 +63,7 @@ class Runtime:
         self._observers: tuple[Observer, ...] = () if on_run_event is None else (on_run_event,)
         self._webhooks = checked_endpoints(webhooks)
         self._use_store(store)
+        self.temporal, self._engine = temporal, open_engine(temporal, self._store)
 
     def _use_store(self, store: str | os.PathLike[str] | Checkpointer | None) -> None:
         self.store, self._store = store, open_store(store)
@@ -78,11 +82,20 @@ class Runtime:
         runtime._is_shared = False
         return runtime
 
-    def _variant(self, *, store: str | None = None, prices: PriceTable | None = None, tracing: bool = False) -> Self:
-        """This Runtime under a host's flags: another store, prices laid over its own, tracing switched on."""
+    def _variant(
+        self,
+        *,
+        store: str | None = None,
+        temporal: str | None = None,
+        prices: PriceTable | None = None,
+        tracing: bool = False,
+    ) -> Self:
+        """This Runtime under a host's flags: another store or engine, prices laid over its own, tracing switched on."""
         variant = copy(self)
         if store is not None:
             variant._use_store(store)
+        variant.temporal = self.temporal if temporal is None else temporal
+        variant._engine = open_engine(variant.temporal, variant._store)
         variant.price_table = self.price_table | own_prices(prices)
         variant.tracing = self.tracing or tracing
         return variant
@@ -126,8 +139,12 @@ class Runtime:
 
         Returns False, and does nothing, if the request was decided before.
         """
-        verdicts = check_decisions(fold(await self.events(run_id)), {approval_id: decision}, by)
-        return bool(verdicts) and await self._store.post(run_id, approval_id, verdicts[approval_id])
+        records = fold(await self.events(run_id))
+        verdicts = check_decisions(records, {approval_id: decision}, by)
+        if not verdicts or not await self._store.post(run_id, approval_id, verdicts[approval_id]):
+            return False
+        await self._engine.wake(root_of(records).start)
+        return True
 
     async def cancel(self, run_id: str) -> bool:
         """Cancel a run from any process, and return whether it is now cancelled. It can still be resumed.
@@ -152,6 +169,8 @@ class Runtime:
             end_without_running(journal, status)
         with anyio.CancelScope(shield=True):
             await journal.close()
+        if status == "cancelled":
+            await self._engine.withdraw(run_id)
         return status == "cancelled"
 
     async def usage(
@@ -186,6 +205,4 @@ class Runtime:
         It goes on until it is cancelled, which queues its runs again, or with `until_idle` until nothing is left.
         Meanwhile it sends the store's due webhooks, and those for events that `targets` emit outside a run.
         """
-        from runtime.worker import Worker
-
-        await Worker(self, targets, checked_count(limit, "limit"), deps).work(until_idle)
+        await self._engine.worker(self, targets, checked_count(limit, "limit"), deps).work(until_idle)

@@ -12,6 +12,7 @@ from runtime import launch
 from runtime.branches import Branches
 from runtime.courier import logger
 from runtime.errors import BricksError, ConfigError, NotFound, RunBusy, RunError, StoreError
+from runtime.journal import Journal
 from runtime.options import Options
 from runtime.settling import end_without_running
 from runtime.stores.base import Ready
@@ -88,6 +89,12 @@ class Worker:
     async def _deps_for(self, ready: Ready) -> Any:
         return self._deps
 
+    async def _claim(self, ready: Ready) -> Journal:
+        return await self._runtime._store.claim(ready.run_id, "work")
+
+    def _is_hopeless(self, journal: Journal) -> bool:
+        return journal.crashes >= MAX_CRASHES
+
     async def _take(self, ready: Ready) -> None:
         try:
             await self._carry_on(ready)
@@ -106,8 +113,8 @@ class Worker:
 
     async def _carry_on(self, ready: Ready) -> None:
         deps = await self._deps_for(ready)
-        journal = await self._runtime._store.claim(ready.run_id, "work")
-        if journal.crashes < MAX_CRASHES:
+        journal = await self._claim(ready)
+        if not self._is_hopeless(journal):
             options = Options(deps=deps, for_worker=True)
             await launch.resume(self._targets[ready.name], journal, options, self._runtime)
             return

@@ -15,6 +15,7 @@ TABLES = (
         cancel_requested INTEGER NOT NULL DEFAULT 0,
         decided INTEGER NOT NULL DEFAULT 0,           -- a decision came in that no owner has acted on
         pruned INTEGER NOT NULL DEFAULT 0,
+        needs_deps INTEGER NOT NULL DEFAULT 0,
         conversation TEXT,
         turns_before INTEGER                          -- how much of the conversation it sees; set when it starts
     )""",
