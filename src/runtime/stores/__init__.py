@@ -7,6 +7,7 @@ import os
 from runtime.errors import ConfigError
 from runtime.stores.base import Store
 from runtime.stores.checkpoints import Checkpointer, CheckpointStore
+from runtime.stores.locations import check_location, is_url
 from runtime.stores.memory import MemoryStore
 
 
@@ -16,15 +17,16 @@ def open_store(store: str | os.PathLike[str] | Checkpointer | None) -> Store:
         return MemoryStore()
     if isinstance(store, (str, os.PathLike)):
         location = os.fspath(store)
-        if "://" in location:
-            scheme = location.partition("://")[0]
-            raise ConfigError(f"A {scheme}:// URL cannot be a store. Give the path of a SQLite file.")
-        if location in ("", ":memory:"):
-            raise ConfigError(f"{location!r} cannot be a store. Give a file's path, or no store to stay in memory.")
+        check_location(location)
         from runtime.stores.sql import SqlStore
+
+        if is_url(location):
+            from runtime.stores.postgres import PostgresDatabase
+
+            return SqlStore(PostgresDatabase(location))
         from runtime.stores.sqlite import SqliteDatabase
 
         return SqlStore(SqliteDatabase(location))
     if isinstance(store, Checkpointer):
         return CheckpointStore(store)
-    raise ConfigError(f"A store is a path, or an object with `save` and `load`, not a {type(store).__name__}.")
+    raise ConfigError(f"A store is a path, a URL or an object with `save` and `load`, not a {type(store).__name__}.")

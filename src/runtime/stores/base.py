@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import anyio
 
@@ -21,7 +21,8 @@ from runtime.stores.mail import Mail
 
 T = TypeVar("T")
 
-RunState = Status | Literal["queued", "running", "interrupted"]
+RunState = Literal["queued", "running", "interrupted", Status]
+RUN_STATES: tuple[RunState, ...] = get_args(RunState)
 
 Purpose = Literal["resume", "work", "amend"]
 """Why a run is claimed. `work` wants it only if it is ready, and `amend` will not run it."""
@@ -52,6 +53,7 @@ class Ready(NamedTuple):
 class Store(ABC):
     """Hands each run's journal to one owner at a time. Only a database can list, queue, report and prune."""
 
+    shared_between_machines: bool = False
     outbox: Database | None = None
     """Where the deliveries of webhooks are kept."""
     mail: Mail | None = None
@@ -62,8 +64,12 @@ class Store(ABC):
         """Store a new run and own it. Raises `RunExists`."""
 
     @abstractmethod
-    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
-        """Own a stored run. Raises `NotFound` or `RunBusy`."""
+    async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
+        """Own a stored run. Raises `NotFound` or `RunBusy`.
+
+        An `epoch` must be greater than any that the run was claimed with. It then takes the run even from a live owner,
+        if that one claimed with an epoch too. Only a database keeps epochs.
+        """
 
     @abstractmethod
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
@@ -75,10 +81,13 @@ class Store(ABC):
 
     async def inbox(self, run_id: str) -> dict[str, Verdict]:
         """The decisions that no owner has journaled yet."""
-        return {}
+        journal = self._journal_here(run_id)
+        return dict(journal.inbox) if journal else {}
 
     async def post(self, run_id: str, approval_id: str, verdict: Verdict) -> bool:
-        """Keep a decision, unless the request has one. Without an inbox, that takes owning the run for a moment."""
+        """Keep a decision, unless the request has one. With no owner to leave it with, it is journaled at once."""
+        if (owned := self._journal_here(run_id)) is not None:
+            return owned.inbox.setdefault(approval_id, verdict) is verdict
         journal = await self.claim(run_id, "amend")
         records = fold(journal.events)
         waiting = any(event.approval_id == approval_id for event in root_of(records).pending())
@@ -86,6 +95,10 @@ class Store(ABC):
         with anyio.CancelScope(shield=True):
             await journal.close()
         return waiting
+
+    def _journal_here(self, run_id: str) -> Journal | None:
+        """For a store without an inbox of its own: the journal in this process that holds the run's."""
+        return None
 
     async def enqueue(self, first: Opening) -> None:
         raise _needs_database("Queueing a run")
@@ -114,6 +127,11 @@ class Store(ABC):
 
 def _needs_database(what: str) -> ConfigError:
     return ConfigError(f"{what} needs a database as the store, such as Runtime(store='runs.db').")
+
+
+def refuse_epoch(epoch: int | None) -> None:
+    if epoch is not None:
+        raise _needs_database("Claiming a run with an epoch")
 
 
 def run_exists(run_id: str) -> RunExists:

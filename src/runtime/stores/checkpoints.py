@@ -14,7 +14,8 @@ from runtime.events import FORMAT_VERSION, Opening, RunEvent, Status, StoredEven
 from runtime.journal import Journal
 from runtime.messages import Frozen, Message
 from runtime.records import fold
-from runtime.stores.base import Purpose, Store, run_busy, run_exists
+from runtime.settling import record_verdicts
+from runtime.stores.base import Purpose, Store, refuse_epoch, run_busy, run_exists
 from runtime.stores.integrity import check_sequence, check_version
 
 
@@ -76,6 +77,11 @@ class _CheckpointJournal(Journal):
         self._checkpointer = checkpointer
         self._saving = anyio.Lock(fast_acquire=True)
 
+    async def close(self) -> None:
+        if self.inbox:  # it is not saved, so what is still in it goes into the journal
+            record_verdicts(self, fold(self.events), {})
+        await super().close()
+
     async def _write(self, batch: list[RunEvent]) -> None:
         with anyio.CancelScope(shield=True):  # a save that is cut off could leave half a state
             async with self._saving:
@@ -107,10 +113,11 @@ class CheckpointStore(Store):
 
         return await self._own(first.run_id, open_new, if_owned=run_exists)
 
-    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+    async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
         async def open_stored() -> Journal:
             return _CheckpointJournal(await self.events(run_id, 0), self._checkpointer)
 
+        refuse_epoch(epoch)
         return await self._own(run_id, open_stored, if_owned=run_busy)
 
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
@@ -121,8 +128,11 @@ class CheckpointStore(Store):
         return [event.detached() for event in state.events[max(after, 0) :]]
 
     async def request_cancel(self, run_id: str) -> None:
-        if journal := _owned.get((id(self._checkpointer), run_id)):
+        if journal := self._journal_here(run_id):
             journal.request_cancel()
+
+    def _journal_here(self, run_id: str) -> Journal | None:
+        return _owned.get((id(self._checkpointer), run_id))
 
     async def _own(
         self, run_id: str, open_journal: Callable[[], Awaitable[Journal]], if_owned: Callable[[str], Exception]

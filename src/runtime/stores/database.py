@@ -26,14 +26,19 @@ class Database(Protocol):
     """Failures of the database itself come out as `StoreError`."""
 
     location: str
+    """As it may be printed."""
+    shared_between_machines: bool
     on_tick: Callable[[Connection], None] | None
     """Called a few times a second, off the event loop, while the database is open for writing."""
 
     @property
     def exists(self) -> bool: ...
 
-    def write(self, job: Callable[[Connection], T]) -> Awaitable[T]:
-        """Run `job` as one durable transaction. Jobs run in the order of these calls, even if nobody waits."""
+    def write(self, job: Callable[[Connection], T], lane: str = "") -> Awaitable[T]:
+        """Run `job` as one durable transaction. Those of one `lane` run in the order of these calls, awaited or not.
+
+        It may be run again if it could not be committed, so it changes nothing but the database.
+        """
 
     async def read(self, job: Callable[[Connection], T]) -> T:
         """Run `job` on one consistent snapshot."""
@@ -42,6 +47,6 @@ class Database(Protocol):
         """This process's id as an owner of runs. Call it inside `write`."""
 
     def is_alive(self, owner: str) -> bool:
-        """False once the owner is proven dead."""
+        """False once the owner is proven dead. Call it inside `write` or `read`."""
 
     async def close(self) -> None: ...

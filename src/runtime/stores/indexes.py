@@ -40,7 +40,8 @@ def index_event(db: Connection, run: int, event: RunEvent) -> None:
         db.execute(_SETTLE_CALL, (*tokens, *split_cost(event.cost), event.path, event.model, run, event.start_seq))
     elif type(event) is ApprovalResolved:
         db.execute(
-            "INSERT INTO inbox (run, approval_id) VALUES (?, ?) ON CONFLICT DO UPDATE SET verdict = NULL",
+            "INSERT INTO inbox (run, approval_id) VALUES (?, ?) "
+            "ON CONFLICT (run, approval_id) DO UPDATE SET verdict = NULL",
             (run, event.approval_id),
         )
     elif event.parent_id is None and isinstance(event, (Opening, RunResume, RunFinish)):
@@ -50,8 +51,8 @@ def index_event(db: Connection, run: int, event: RunEvent) -> None:
 def _index_status(db: Connection, run: int, event: Opening | RunResume | RunFinish) -> None:
     if isinstance(event, RunFinish):
         db.execute(
-            "UPDATE runs SET status = ?, crashes = 0, cancel_requested = 0, decided = "
-            "(? = 'paused' AND EXISTS (SELECT 1 FROM inbox WHERE run = ? AND verdict IS NOT NULL)) WHERE key = ?",
+            "UPDATE runs SET status = ?, crashes = 0, cancel_requested = 0, decided = CASE WHEN ? = 'paused' AND "
+            "EXISTS (SELECT 1 FROM inbox WHERE run = ? AND verdict IS NOT NULL) THEN 1 ELSE 0 END WHERE key = ?",
             (event.status, event.status, run, run),
         )
         return

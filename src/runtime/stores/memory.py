@@ -13,7 +13,7 @@ from runtime.errors import NotFound
 from runtime.events import Opening, RunEvent
 from runtime.journal import Journal
 from runtime.records import fold, root_of
-from runtime.stores.base import Purpose, Store, conversation_busy, run_busy, run_exists
+from runtime.stores.base import Purpose, Store, conversation_busy, refuse_epoch, run_busy, run_exists
 
 _lock = threading.Lock()
 
@@ -71,7 +71,8 @@ class MemoryStore(Store):
             self._journals[first.run_id] = journal
         return journal
 
-    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+    async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
+        refuse_epoch(epoch)
         journal = self._find(run_id)
         with _lock:
             if journal.owned:
@@ -87,6 +88,9 @@ class MemoryStore(Store):
     async def request_cancel(self, run_id: str) -> None:
         if (journal := self._find(run_id)).owned:
             journal.request_cancel()
+
+    def _journal_here(self, run_id: str) -> Journal | None:
+        return self._journals.get(run_id)
 
     def _take_turn(self, conversation: str, journal: _MemoryJournal) -> None:
         other = self._speaking.get(conversation, journal)

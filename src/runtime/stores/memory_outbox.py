@@ -32,8 +32,8 @@ class WithMemoryOutbox(Store):
     async def create(self, first: Opening) -> Journal:
         return self._watched(await self._store.create(first))
 
-    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
-        return self._watched(await self._store.claim(run_id, purpose))
+    async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
+        return self._watched(await self._store.claim(run_id, purpose, epoch=epoch))
 
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
         return await self._store.events(run_id, after)
@@ -58,6 +58,7 @@ class _MemoryDatabase:
     location = "memory"
     on_tick: Callable[[Connection], None] | None = None
     exists = True
+    shared_between_machines = False
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -66,7 +67,7 @@ class _MemoryDatabase:
         for statement in WEBHOOK_TABLES:
             self._db.execute(statement)
 
-    async def write(self, job: Callable[[Connection], T]) -> T:
+    async def write(self, job: Callable[[Connection], T], lane: str = "") -> T:
         with self._lock, self._db as db:
             result = job(db)
             db.execute(

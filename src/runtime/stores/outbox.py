@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from runtime.messages import Frozen
 from runtime.stores.database import Connection
+from runtime.stores.dialect import lock
 
 DeliveryStatus = Literal["pending", "delivered", "failed"]
 
@@ -101,6 +102,7 @@ def take(
     db: Connection, endpoint: str, most: int, now: float, owner: Callable[[], str], is_alive: Callable[[str], bool]
 ) -> list[Taken]:
     """Own the deliveries that have been due the longest, those of dead senders among them."""
+    _lock(db)
     rests_until, gone = _state(db, endpoint)
     pending = "endpoint = ? AND status = 'pending'"
     if gone:
@@ -124,6 +126,7 @@ def take(
 
 
 def report(db: Connection, attempts: Sequence[Attempt]) -> None:
+    _lock(db)
     db.executemany(
         "UPDATE deliveries SET status = ?, attempts = ?, attempted_at = ?, error = ?, due_at = ?, owner = NULL "
         "WHERE id = ?",
@@ -142,11 +145,13 @@ def report(db: Connection, attempts: Sequence[Attempt]) -> None:
 
 def give_back(db: Connection, ids: Iterable[str]) -> None:
     """An attempt that its sender broke off does not count."""
+    _lock(db)
     db.executemany("UPDATE deliveries SET owner = NULL WHERE id = ?", [(each,) for each in ids])
 
 
 def reopen(db: Connection, delivery_id: str, tags: Mapping[str, str], now: float) -> Delivery | None:
     """Make a delivery due, and its endpoint open. One that had ended starts its schedule afresh."""
+    _lock(db)
     if not _select(db, {"id": delivery_id}, tags):
         return None
     db.execute(
@@ -164,11 +169,17 @@ def listed(db: Connection, status: DeliveryStatus | None, tags: Mapping[str, str
 
 def prune(db: Connection, before: float, include_failed: bool, most: int) -> int:
     """Delete some deliveries that ended before this time, and return their number."""
+    _lock(db)
     return db.execute(
         "DELETE FROM deliveries WHERE key IN (SELECT key FROM deliveries WHERE status IN ('delivered', ?) "
         f"AND COALESCE(attempted_at, created_at) <= ? LIMIT {most:d})",
         ("failed" if include_failed else "delivered", before),
     ).rowcount
+
+
+def _lock(db: Connection) -> None:
+    """One transaction at a time changes deliveries. Runs only add them, and never wait for this."""
+    lock(db, "outbox", "senders")
 
 
 def _state(db: Connection, endpoint: str) -> tuple[float, bool]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from runtime.errors import ConfigError
 from runtime.stores.database import Connection
+from runtime.stores.dialect import dialect
 
 _DAY = 86400
 
@@ -26,7 +27,7 @@ def timestamp(moment: date | None, zone: tzinfo, what: str) -> float | None:
 def day_number(db: Connection, zone: tzinfo) -> str:
     """Days since 1970."""
     if zone is UTC:
-        return f"CAST(at / {_DAY} AS INTEGER)"
+        return dialect(db).whole.format(f"at / {_DAY}")
 
     def offset(second: int) -> int:
         return int((datetime.fromtimestamp(second, zone).utcoffset() or timedelta()).total_seconds())
@@ -38,7 +39,7 @@ def day_number(db: Connection, zone: tzinfo) -> str:
         if offset(start + _DAY) != before:
             change = start + bisect_left(range(start, start + _DAY + 1), True, key=lambda at: offset(at) != before)
             steps.append((change, offset(change)))
-    return f"CAST((at + {_stepwise(steps)}) / {_DAY} AS INTEGER)"
+    return dialect(db).whole.format(f"(at + {_stepwise(steps)}) / {_DAY}")
 
 
 def month_number(db: Connection, zone: tzinfo) -> str:

@@ -16,6 +16,7 @@ from runtime.prices import Price
 from runtime.stores import periods
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.database import Connection
+from runtime.stores.dialect import dialect
 from runtime.stores.indexes import TOKEN_COLUMNS, join_cost
 from runtime.usage import Tally, Usage, UsageReport
 
@@ -101,15 +102,16 @@ def group_calls(
     selected = [*(f"{column.value} AS {key}" for column, key in zip(columns, keys, strict=True)), _SUMS]
     if tariff is not None:
         selected.append("COUNT(input_tokens), MIN(input_tokens), MIN(at)")
-        grouping += [f"CAST(at / {tariff.every_seconds:d} AS INTEGER)"] if tariff.every_seconds else []
+        grouping += [dialect(db).whole.format(f"at / {tariff.every_seconds:d}")] if tariff.every_seconds else []
     selects = [
         f"SELECT {', '.join(selected)} FROM calls {' '.join(column.join for column in columns)} "
         f"{_where(tests + tier)} GROUP BY {', '.join(grouping)}"
         for tier in _tiers(tariff)
     ]
     shown = (column.shown.format(key) for column, key in zip(columns, keys, strict=True))
+    order = ", ".join(f"{key} NULLS FIRST" for key in keys)
     cursor = db.execute(
-        f"SELECT {', '.join(shown)}, sums.* FROM ({' UNION ALL '.join(selects)}) sums ORDER BY {', '.join(keys)}",
+        f"SELECT {', '.join(shown)}, sums.* FROM ({' UNION ALL '.join(selects)}) sums ORDER BY {order}",
         [*(name.removeprefix("tag:") for name in by if name.startswith("tag:")), *parameters] * len(selects),
     )
     return _groups(iter(cursor.fetchone, None), columns, tariff)

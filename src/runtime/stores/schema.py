@@ -11,6 +11,8 @@ TABLES = (
         last_seq INTEGER NOT NULL DEFAULT 0,
         owner TEXT,                                   -- the process that runs it
         lease TEXT,                                   -- new with each claim; appends under another are refused
+        epoch INTEGER,                                -- the highest that it was claimed with
+        by_epoch INTEGER NOT NULL DEFAULT 0,          -- its owner claimed with one, and gives way to a higher
         crashes INTEGER NOT NULL DEFAULT 0,
         cancel_requested INTEGER NOT NULL DEFAULT 0,
         decided INTEGER NOT NULL DEFAULT 0,           -- a decision came in that no owner has acted on

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from runtime.budget import Account, Budget, Grant, Need, Spend, grant
 from runtime.stores.database import Connection
+from runtime.stores.dialect import lock
 
 
 def reserve(
@@ -17,7 +18,7 @@ def reserve(
     budgets: Sequence[Budget],
     need: Need,
 ) -> Grant | None:
-    """`holder` is the run's key and lease."""
+    """`holder` is the run's key and lease. `settle` has locked the budgets."""
     accounts = {key: _account(db, is_alive, key) for key in {each.key for each in budgets}}
     granted = grant(((each, accounts[each.key]) for each in budgets), need)
     if granted and granted.output_tokens:
@@ -27,16 +28,29 @@ def reserve(
     return granted
 
 
-def settle(db: Connection, hold: str, spent: Spend) -> None:
-    """Doing it twice does no harm."""
-    for (key,) in db.execute("SELECT key FROM holds WHERE id = ?", (hold,)).fetchall():
+def settle(db: Connection, settled: Sequence[tuple[str, Spend]], reserving: Sequence[Budget]) -> None:
+    """Replace holds with what was spent. Doing it twice does no harm.
+
+    The budgets that the transaction goes on to reserve from are locked along with these, so that all lock in one order.
+    """
+    holds = [
+        (key, hold, spent)
+        for hold, spent in settled
+        for (key,) in db.execute("SELECT key FROM holds WHERE id = ?", (hold,)).fetchall()
+    ]
+    lock(db, "budget", *{key for key, _, _ in holds} | {str(each.key) for each in reserving})
+    for hold in holds:
+        _settle(db, *hold)
+
+
+def _settle(db: Connection, key: str | None, hold: str, spent: Spend) -> None:
+    if db.execute("DELETE FROM holds WHERE id = ? AND key = ?", (hold, key)).rowcount:
         total = _spent(db, key) + spent
         db.execute(
             "INSERT INTO budgets VALUES (?, ?, ?, ?) ON CONFLICT (key) DO UPDATE "
             "SET cost = excluded.cost, tokens = excluded.tokens, calls = excluded.calls",
             (key, str(total.cost), total.tokens, total.calls),
         )
-    db.execute("DELETE FROM holds WHERE id = ?", (hold,))
 
 
 def _account(db: Connection, is_alive: Callable[[str], bool], key: str | None) -> Account:
@@ -50,7 +64,7 @@ def _account(db: Connection, is_alive: Callable[[str], bool], key: str | None) -
         if owner is not None and is_alive(owner):
             held += amount
         else:  # nobody will learn what this call cost, so it counts in full and nobody waits for it
-            settle(db, hold, amount)
+            _settle(db, key, hold, amount)
     return Account(_spent(db, key), held)
 
 

@@ -11,17 +11,18 @@ from typing import NamedTuple, TypeVar
 from runtime import jsontext
 from runtime.approvals import Verdict
 from runtime.conversation import Turn
-from runtime.errors import NotFound
+from runtime.errors import NotFound, StoreError
 from runtime.events import Opening, RunEvent
 from runtime.journal import Journal
 from runtime.stores import outbox, reports
 from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists
 from runtime.stores.database import Connection, Database
+from runtime.stores.dialect import dialect
 from runtime.stores.integrity import check_sequence, damaged
 from runtime.stores.leases import Leases, release
 from runtime.stores.rows import Row, from_row, part_reader
 from runtime.stores.sql_journal import Batch, SqlJournal
-from runtime.stores.turns import OTHER_TURN, earlier_turns, take_turn
+from runtime.stores.turns import OTHER_TURN, earlier_turns, lock_conversation, take_turn
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ class _StoredRun(NamedTuple):
     last_seq: int
     owner: str | None
     lease: str | None
+    epoch: int | None
+    by_epoch: int
     crashes: int
     cancel_requested: int
     decided: int
@@ -44,6 +47,7 @@ class _StoredRun(NamedTuple):
 class SqlStore(Store):
     def __init__(self, database: Database) -> None:
         self.database = self.outbox = database
+        self.shared_between_machines = database.shared_between_machines
         self._leases = Leases()
         database.on_tick = self._leases.tend
 
@@ -52,7 +56,7 @@ class SqlStore(Store):
             key = _insert_run(db, first, batch, self.database.owner(), lease)
             if first.conversation is None:
                 return []
-            take_turn(db, key)
+            take_turn(db, first.conversation, key)
             return earlier_turns(db, first.run_id)
 
         batch, lease = Batch([first]), os.urandom(8).hex()
@@ -61,7 +65,7 @@ class SqlStore(Store):
 
     async def enqueue(self, first: Opening) -> None:
         batch = Batch([first])
-        await self.database.write(lambda db: _insert_run(db, first, batch, None, None))
+        await self.database.write(lambda db: _insert_run(db, first, batch, None, None), first.run_id)
 
     async def receive(self, receipt: str, first: Opening | None) -> bool:
         def receive(db: Connection) -> bool:
@@ -74,19 +78,23 @@ class SqlStore(Store):
         batch = Batch([] if first is None else [first])
         return await self.database.write(receive)
 
-    async def claim(self, run_id: str, purpose: Purpose = "resume") -> Journal:
+    async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
         def claim(db: Connection) -> _StoredRun:
-            run = self._find(db, run_id)
-            if run.owner and run.lease not in self._leases.given_up and self.database.is_alive(run.owner):
+            run = self._find(db, run_id, to_change=True)
+            if epoch is not None and run.epoch is not None and epoch <= run.epoch:
+                raise run_busy(run_id)
+            gives_way = run.lease in self._leases.given_up or (epoch is not None and run.by_epoch)
+            if run.owner and not gives_way and self.database.is_alive(run.owner):
                 raise run_busy(run_id)
             if purpose == "work" and run.status not in ("queued", "running") and not run.decided:
                 raise run_busy(run_id)
             if run.conversation is not None and purpose != "amend" and run.status != "done":
-                take_turn(db, run.key)
+                take_turn(db, run.conversation, run.key)
             crashes = run.crashes + (run.owner is not None)
             db.execute(
-                "UPDATE runs SET owner = ?, lease = ?, crashes = ?, cancel_requested = 0 WHERE key = ?",
-                (self.database.owner(), lease, crashes, run.key),
+                "UPDATE runs SET owner = ?, lease = ?, epoch = COALESCE(?, epoch), by_epoch = ?, crashes = ?, "
+                "cancel_requested = 0 WHERE key = ?",
+                (self.database.owner(), lease, epoch, int(epoch is not None), crashes, run.key),
             )
             return run._replace(crashes=crashes)
 
@@ -116,7 +124,10 @@ class SqlStore(Store):
 
     async def _take(self, run_id: str, lease: str, job: Callable[[Connection], T]) -> T:
         try:
-            return await self.database.write(job)
+            return await self.database.write(job, run_id)
+        except StoreError:  # the connection may have been lost after the commit
+            self._leases.given_up[lease] = run_id
+            raise
         except Exception:
             raise
         except BaseException:  # the caller was cancelled, and the job goes through without it
@@ -126,7 +137,7 @@ class SqlStore(Store):
     def _give_up(self, run_id: str, lease: str) -> None:
         """Release a run without waiting. If this write fails, the release is tried again until it is stored."""
         self._leases.given_up[lease] = run_id
-        self.database.write(lambda db: release(db, run_id, lease))
+        self.database.write(lambda db: release(db, run_id, lease), run_id)
 
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
         self._must_exist(run_id)
@@ -134,7 +145,7 @@ class SqlStore(Store):
 
     async def request_cancel(self, run_id: str) -> None:
         sql = "UPDATE runs SET cancel_requested = 1 WHERE id = ? AND owner IS NOT NULL"
-        await self.database.write(lambda db: db.execute(sql, (run_id,)).rowcount)
+        await self.database.write(lambda db: db.execute(sql, (run_id,)).rowcount, run_id)
 
     async def inbox(self, run_id: str) -> dict[str, Verdict]:
         self._must_exist(run_id)
@@ -142,14 +153,14 @@ class SqlStore(Store):
 
     async def post(self, run_id: str, approval_id: str, verdict: Verdict) -> bool:
         def post(db: Connection) -> bool:
-            key = self._find(db, run_id).key
+            key = self._find(db, run_id, to_change=True).key
             row = (key, approval_id, jsontext.dump_model(verdict))
             if not db.execute("INSERT INTO inbox VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row).rowcount:
                 return False
             db.execute("UPDATE runs SET decided = 1 WHERE key = ? AND status = 'paused'", (key,))
             return True
 
-        return await self.database.write(post)
+        return await self.database.write(post, run_id)
 
     async def ready(self, names: Sequence[str], limit: int, needs_deps: bool = False) -> list[Ready]:
         def ready(db: Connection) -> list[Ready]:
@@ -174,26 +185,26 @@ class SqlStore(Store):
         return await self.database.read(question)
 
     async def prune(self, before: float, statuses: Sequence[str]) -> int:
-        def prune_some(db: Connection) -> bool:
+        def prune_some(db: Connection) -> list[int]:
             keys = db.execute(
                 f"SELECT key FROM runs WHERE status IN ({', '.join('?' * len(statuses))}) AND key > ? AND pruned = 0 "
-                f"AND owner IS NULL AND updated_at <= ? ORDER BY key LIMIT {_PRUNED_AT_ONCE}",
+                f"AND owner IS NULL AND updated_at <= ? ORDER BY key LIMIT {_PRUNED_AT_ONCE}{dialect(db).for_update}",
                 (*statuses, pruned[-1] if pruned else 0, before),
             ).fetchall()
             for table in ("events", "parts", "inbox"):
                 db.executemany(f"DELETE FROM {table} WHERE run = ?", keys)
             db.executemany("UPDATE runs SET pruned = 1 WHERE key = ?", keys)
-            pruned.extend(key for (key,) in keys)
-            return bool(keys)
+            return [key for (key,) in keys]
 
         def prune_deliveries(db: Connection) -> bool:
             return outbox.prune(db, before, "failed" in statuses, _PRUNED_AT_ONCE) > 0
 
         pruned: list[int] = []
         # In short transactions, so that live runs are not held up.
-        for job in (prune_some, prune_deliveries):
-            while self.database.exists and await self.database.write(job):
-                pass
+        while self.database.exists and (some := await self.database.write(prune_some)):
+            pruned += some
+        while self.database.exists and await self.database.write(prune_deliveries):
+            pass
         return len(pruned)
 
     async def close(self) -> None:
@@ -205,8 +216,9 @@ class SqlStore(Store):
         if not self.database.exists:
             raise NotFound(f"There is no run {run_id!r}: the store {self.database.location} does not exist.")
 
-    def _find(self, db: Connection, run_id: str) -> _StoredRun:
-        row = db.execute(f"SELECT {', '.join(_StoredRun._fields)} FROM runs WHERE id = ?", (run_id,)).fetchone()
+    def _find(self, db: Connection, run_id: str, *, to_change: bool = False) -> _StoredRun:
+        sql = f"SELECT {', '.join(_StoredRun._fields)} FROM runs WHERE id = ?"
+        row = db.execute(sql + dialect(db).for_update if to_change else sql, (run_id,)).fetchone()
         if row is None:
             raise NotFound(f"There is no run {run_id!r} in {self.database.location}. `bricks runs` lists them.")
         run = _StoredRun(*row)
@@ -237,6 +249,8 @@ class SqlStore(Store):
 
 def _insert_run(db: Connection, first: Opening, batch: Batch, owner: str | None, lease: str | None) -> int:
     at = first.at.timestamp()
+    if first.conversation is not None:  # its turns go by key, so they must become visible in that order
+        lock_conversation(db, first.conversation)
     inserted = db.execute(
         "INSERT INTO runs (id, name, status, created_at, updated_at, owner, lease, conversation, needs_deps) "
         "VALUES (?, ?, 'queued', ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",

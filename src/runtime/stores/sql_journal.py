@@ -12,6 +12,7 @@ from runtime.events import RunEvent
 from runtime.journal import Journal
 from runtime.stores import outbox, shared_budgets
 from runtime.stores.database import Connection, Database
+from runtime.stores.dialect import dialect
 from runtime.stores.indexes import index_event
 from runtime.stores.leases import release
 from runtime.stores.mail import Mail
@@ -70,15 +71,15 @@ class SqlJournal(Journal):
             key = append(db)
             return shared_budgets.reserve(db, cache(self._database.is_alive), (key, self._lease), hold, budgets, need)
 
-        append = self._appender([])
-        return await self._database.write(reserve)
+        append = self._appender([], budgets)
+        return await self._database.write(reserve, self.run_id)
 
     def settle(self, hold: str, spent: Spend) -> None:
         self._settled[hold] = spent
 
     async def _write(self, batch: list[RunEvent]) -> None:
         settled = list(self._settled)
-        await self._database.write(self._appender(batch))
+        await self._database.write(self._appender(batch), self.run_id)
         self._wake_mail()
         for hold in settled:
             del self._settled[hold]
@@ -94,7 +95,7 @@ class SqlJournal(Journal):
         try:
             append = self._appender(batch)
             turn = jsontext.dump_model(self.new_turn, exclude_defaults=True) if self.new_turn else None
-            await self._database.write(append_and_release)
+            await self._database.write(append_and_release, self.run_id)
             released = True
             self._wake_mail()
         finally:
@@ -105,20 +106,19 @@ class SqlJournal(Journal):
             self._has_new_letters = False
             self._mail.wake()
 
-    def _appender(self, events: list[RunEvent]) -> Callable[[Connection], int]:
-        """The job that stores `events` and the calls settled so far, and returns the run's key."""
+    def _appender(self, events: list[RunEvent], budgets: Sequence[Budget] = ()) -> Callable[[Connection], int]:
+        """The job that stores `events` and the calls settled so far, and returns the run's key. It locks `budgets`."""
         batch = Batch(events, self._mail.letters(events, self.events) if self._mail else ())
         settled = list(self._settled.items())
         self._has_new_letters |= bool(batch.letters)
 
         def append(db: Connection) -> int:
-            sql = "SELECT key, last_seq FROM runs WHERE id = ? AND lease = ?"
+            sql = f"SELECT key, last_seq FROM runs WHERE id = ? AND lease = ?{dialect(db).for_update}"
             row: tuple[int, int] | None = db.execute(sql, (self.run_id, self._lease)).fetchone()
             if row is None:
                 raise RunBusy(f"Another process has taken over the run {self.run_id!r}, so this one stops.")
             batch.append_to(db, *row)
-            for hold, spent in settled:
-                shared_budgets.settle(db, hold, spent)
+            shared_budgets.settle(db, settled, budgets)
             return row[0]
 
         return append

@@ -8,41 +8,20 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
-import anyio
 import anyio.to_thread
 
 from runtime.errors import StoreError
 from runtime.stores import owners
 from runtime.stores.database import Connection
+from runtime.stores.jobs import TICK_SECONDS, Job
 from runtime.stores.sqlite_file import connect, explain, prepare
-from runtime.threads import Loop
 
 T = TypeVar("T")
-
-TICK_SECONDS = 0.1
-
-
-class _Job(Generic[T]):
-    """One transaction's work, and its outcome to await."""
-
-    result: T
-    error: Exception | None = None
-
-    def __init__(self, work: Callable[[Connection], T]) -> None:
-        self.work = work
-        self.loop = Loop()
-        self.done = anyio.Event()
-
-    def __await__(self) -> Generator[Any, None, T]:
-        yield from self.done.wait().__await__()
-        if self.error is not None:
-            raise self.error
-        return self.result
 
 
 class _Writer:
@@ -50,7 +29,7 @@ class _Writer:
 
     def __init__(self, path: Path, on_tick: Callable[[Connection], None] | None) -> None:
         self.pid = os.getpid()
-        self.jobs: queue.SimpleQueue[_Job[Any] | None] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[Job[Any] | None] = queue.SimpleQueue()
         self.lock: owners.OwnerLock | None = None
         self._path = path
         self._on_tick = on_tick
@@ -87,10 +66,10 @@ class _Writer:
         if jobs := [job for job in group if job is not None]:
             self._commit(jobs)
         for job in jobs:
-            job.loop.call_soon(job.done.set)
+            job.finish()
         return len(jobs) == len(group)
 
-    def _commit(self, jobs: list[_Job[Any]]) -> None:
+    def _commit(self, jobs: list[Job[Any]]) -> None:
         try:
             db = self._connection = self._connection or prepare(self._path)
             db.execute("BEGIN IMMEDIATE")
@@ -114,6 +93,8 @@ class _Writer:
 
 
 class SqliteDatabase:
+    shared_between_machines = False
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.on_tick: Callable[[Connection], None] | None = None
@@ -127,8 +108,8 @@ class SqliteDatabase:
     def exists(self) -> bool:
         return self._path.exists()
 
-    def write(self, job: Callable[[Connection], T]) -> Awaitable[T]:
-        pending = _Job(job)
+    def write(self, job: Callable[[Connection], T], lane: str = "") -> Awaitable[T]:
+        pending = Job(job)
         with self._starting:
             if self._writer is None or self._writer.pid != os.getpid():
                 self._writer = _Writer(self._path, self.on_tick)

@@ -31,7 +31,7 @@ _PROBLEMS = {
 def connect(path: Path) -> sqlite3.Connection:
     """A connection for reading. A store that does not exist reads as an empty one, and is not created."""
     if not path.exists():
-        return _empty_store()
+        return empty_store()
     # SQLite needs to write beside a WAL database to read it. With no WAL file there, no writer has it open.
     sealed = not os.access(path.parent, os.W_OK) and not path.with_name(f"{path.name}-wal").exists()
     uri = f"{path.as_uri()}?{'immutable=1' if sealed else 'mode=rw'}"
@@ -39,7 +39,7 @@ def connect(path: Path) -> sqlite3.Connection:
         db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=BUSY_SECONDS)
         cleanup.callback(db.close)
         if not _is_store(db, path):
-            return _empty_store()
+            return empty_store()
         cleanup.pop_all()
     return db
 
@@ -106,7 +106,7 @@ def _create_tables(db: sqlite3.Connection) -> None:
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
-def _empty_store() -> sqlite3.Connection:
+def empty_store() -> sqlite3.Connection:
     db = sqlite3.connect(":memory:", isolation_level=None)
     _create_tables(db)
     return db

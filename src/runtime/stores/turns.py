@@ -7,6 +7,7 @@ from runtime.conversation import Turn
 from runtime.errors import StoreError
 from runtime.stores.base import conversation_busy
 from runtime.stores.database import Connection
+from runtime.stores.dialect import lock
 
 OTHER_TURN = (
     "SELECT id FROM runs other WHERE other.conversation = runs.conversation AND other.key != runs.key AND ("
@@ -15,11 +16,14 @@ OTHER_TURN = (
 """The runs that a row of `runs` has to wait for: its conversation's open turn, and those queued before it."""
 
 
-def take_turn(db: Connection, run: int) -> None:
-    """Make it this run's turn, if it is in a conversation, and fix how much of that it sees."""
-    conversation, other = db.execute(
-        f"SELECT conversation, ({OTHER_TURN} LIMIT 1) FROM runs WHERE key = ?", (run,)
-    ).fetchone()
+def lock_conversation(db: Connection, conversation: str) -> None:
+    lock(db, "conversation", conversation)
+
+
+def take_turn(db: Connection, conversation: str, run: int) -> None:
+    """Make it this run's turn, and fix how much of the conversation it sees."""
+    lock_conversation(db, conversation)
+    (other,) = db.execute(f"SELECT ({OTHER_TURN} LIMIT 1) FROM runs WHERE key = ?", (run,)).fetchone()
     if other is not None:
         raise conversation_busy(conversation, other)
     db.execute(
@@ -41,6 +45,7 @@ def earlier_turns(db: Connection, run_id: str) -> list[Turn]:
 
 
 def add_turn(db: Connection, conversation: str, run: int, body: str) -> None:
+    lock_conversation(db, conversation)
     db.execute(
         "INSERT INTO turns SELECT ?, COALESCE(MAX(number), 0) + 1, ?, ? FROM turns WHERE conversation = ? "
         "ON CONFLICT DO NOTHING",

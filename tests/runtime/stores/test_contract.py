@@ -21,6 +21,7 @@ from runtime import (
     Runtime,
 )
 from structures import parallel, sequence
+from tests.support.postgres import shared_server
 from tests.support.scripts import calling, echo, scripted
 
 
@@ -36,7 +37,7 @@ class UsersOwn:
         return CheckpointState.model_validate_json(path.read_text()) if path.exists() else None
 
 
-DATABASES = {"sqlite": lambda folder: folder / "runs.db"}
+DATABASES = {"sqlite": lambda folder: folder / "runs.db", "postgres": lambda folder: shared_server().new_database()}
 STORES = DATABASES | {
     "none": lambda folder: None,
     "in memory": lambda folder: InMemoryCheckpointer(),
@@ -128,6 +129,30 @@ async def test_the_first_decision_holds(runtime, other):
     assert not await other.decide("r", request, True)
 
 
+async def test_a_decision_made_while_a_handler_thinks_comes_first(runtime, other):
+    async def handler(request):
+        assert await other.decide("r", request.id, False, by="boss")
+        return True
+
+    result = await gate().run("go", runtime=runtime, run_id="r", on_approval=handler)
+    assert "denied" in result.output
+    assert [event.by for event in result.events if event.type == "approval:resolved"] == ["boss"]
+
+
+async def test_a_request_can_be_decided_as_soon_as_a_stream_shows_it(runtime, other):
+    async def wait(text):
+        await decided.wait()
+
+    decided = anyio.Event()
+    team = parallel("p", gate(), wait)
+    async with team.stream("go", runtime=runtime, run_id="r") as run:
+        async for event in run:
+            if event.type == "approval:requested":
+                assert await other.decide("r", event.approval_id, True)
+                decided.set()
+    assert (await team.resume(run.result)).output["gate"] == "confirmed"
+
+
 async def test_cancel_reaches_a_running_run_and_ends_a_waiting_one(runtime, other):
     async def cancel():
         outcomes.append(await other.cancel("running"))
@@ -183,6 +208,8 @@ async def test_runs_are_listed_newest_first_by_status_and_tags(runtime):
         return [run.run_id for run in await runtime.runs(**filters)]
 
     assert await ids() == []
+    with pytest.raises(ConfigError, match="no status"):
+        await ids(status="pasued")
     await one_of_each(runtime)
     assert all(run.status == run.name == run.run_id for run in await runtime.runs())
     assert await ids() == ["queued", "failed", "paused", "done"]

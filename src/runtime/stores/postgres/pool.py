@@ -1,0 +1,183 @@
+"""A pool of connections, each with a thread that sees transactions through, across lost connections too."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Hashable
+from contextlib import closing
+from typing import Any
+
+import psycopg
+
+from runtime.errors import StoreError
+from runtime.stores.jobs import Job
+from runtime.stores.postgres import tables
+from runtime.stores.postgres.server import Server
+from runtime.stores.postgres.session import Session
+from runtime.stores.sqlite_file import empty_store
+
+IDLE_SECONDS = 60
+"""A connection that has had no work for this long is closed."""
+
+# Each writer numbers its transactions and stores the number with them. Storing one a second time breaks NOT NULL.
+_MARK = (
+    "INSERT INTO commits VALUES (?, ?) ON CONFLICT (writer) DO UPDATE "
+    "SET number = CASE WHEN commits.number < excluded.number THEN excluded.number END, at = now()"
+)
+
+current = threading.local()
+"""Its `session` is that of the job which this thread is running."""
+
+
+class Clerk:
+    """One connection's worth of work, a job at a time."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._session: Session | None = None
+        self._has_tables = False
+        self._in_doubt = False
+
+    def run(self, job: Job[Any]) -> None:
+        first_failure = None
+        while True:
+            try:
+                current.session = self._session = self._session or self._server.connect()
+                return self._attempt(self._session, job)
+            except psycopg.Error as error:
+                is_lost, first_failure = self._abandon(), first_failure or time.monotonic()
+                if not self._server.wait_to_retry(error, is_lost, first_failure):
+                    job.error = self._server.explain(error, is_lost, self._in_doubt)
+                    return None
+            except BaseException as error:  # the job's own, such as a run that exists
+                self._abandon()
+                job.error = error
+                return None
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.connection.close()
+        self._session = None
+
+    def _abandon(self) -> bool:
+        """End the transaction, and return whether the connection is lost."""
+        if self._session is not None:
+            self._session.roll_back()
+            if self._session.connection.closed:
+                self.close()
+        return self._session is None
+
+    def _attempt(self, db: Session, job: Job[Any]) -> None:
+        raise NotImplementedError
+
+
+class Reader(Clerk):
+    def _attempt(self, db: Session, job: Job[Any]) -> None:
+        self._has_tables = self._has_tables or tables.is_store(db, self._server.location)
+        if not self._has_tables:  # reading creates nothing
+            with closing(empty_store()) as empty:
+                job.result = job.work(empty)
+            return
+        db.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        db.execute("SET LOCAL idle_in_transaction_session_timeout = 0")  # it locks no row, and may feed a slow pipe
+        job.result = job.work(db)
+        db.roll_back()
+
+
+class Writer(Clerk):
+    def __init__(self, server: Server) -> None:
+        super().__init__(server)
+        self._id = os.urandom(8).hex()
+        self._number = 0
+
+    def run(self, job: Job[Any]) -> None:
+        self._number += 1
+        self._in_doubt = False
+        super().run(job)
+
+    def _attempt(self, db: Session, job: Job[Any]) -> None:
+        if not self._has_tables:
+            tables.prepare(db, self._server.location)
+            self._has_tables = True
+        db.execute("BEGIN")
+        db.execute(_MARK, (self._id, self._number))
+        if self._in_doubt:
+            try:
+                db.send()  # this waits for the earlier attempt, if the server is still busy with it
+            except psycopg.errors.NotNullViolation:
+                return db.roll_back()  # that attempt was committed, so its result stands
+            self._in_doubt = False
+        job.result = job.work(db)
+        db.execute("COMMIT")
+        try:
+            return db.send()
+        except psycopg.Error:
+            self._in_doubt = db.connection.closed
+            raise
+
+
+class Pool:
+    """Jobs of one lane run in order, and lanes side by side. Threads and connections are made as they are needed."""
+
+    def __init__(self, server: Server, clerk: type[Clerk], size: int) -> None:
+        self._server, self._clerk, self._size = server, clerk, size
+        self._lanes: dict[Hashable, deque[Job[Any]]] = {}
+        self._ready: queue.SimpleQueue[Hashable] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._lock = threading.Condition()
+
+    def submit(self, job: Job[Any], lane: Hashable) -> None:
+        with self._lock:
+            if lane in self._lanes:
+                self._lanes[lane].append(job)
+                return
+            if len(self._threads) <= len(self._lanes) and len(self._threads) < self._size:
+                self._add_thread()
+            self._lanes[lane] = deque([job])
+            self._ready.put(lane)
+
+    def stop(self) -> None:
+        """Jobs that were submitted are run first."""
+        with self._lock:
+            self._lock.wait_for(lambda: not self._lanes)
+        for _ in self._threads:
+            self._ready.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._serve, name="bricks-store", daemon=True)
+        try:
+            thread.start()
+            self._threads.append(thread)
+        except RuntimeError as error:  # the process is exiting or out of threads
+            if not self._threads:
+                raise StoreError(f"The store {self._server.location} could not be used ({error}).") from None
+
+    def _serve(self) -> None:
+        with closing(self._clerk(self._server)) as clerk:
+            while True:
+                try:
+                    lane = self._ready.get(timeout=IDLE_SECONDS)
+                except queue.Empty:
+                    clerk.close()
+                    continue
+                if lane is None:
+                    return
+                self._serve_one(clerk, lane)
+
+    def _serve_one(self, clerk: Clerk, lane: Hashable) -> None:
+        jobs = self._lanes[lane]
+        clerk.run(job := jobs[0])
+        with self._lock:
+            jobs.popleft()
+            if jobs:
+                self._ready.put(lane)
+            else:
+                del self._lanes[lane]
+                self._lock.notify_all()
+        job.finish()
