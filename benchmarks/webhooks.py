@@ -97,7 +97,9 @@ async def main(folder: Path, count: int) -> bool:
     env = os.environ | {"no_proxy": "*"}
     with subprocess.Popen(command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         try:
-            port, start = urlsplit(server.stdout.readline().strip()).port, time.perf_counter()
+            port = urlsplit(server.stdout.readline().strip()).port
+            await send_all(port, [b"GET /health HTTP/1.1\r\nhost: 127.0.0.1\r\n\r\n"])  # as a load balancer would
+            start = time.perf_counter()
             times, statuses = await send_all(port, messages)
             answered = time.perf_counter() - start
             while len(notices) < distinct and time.perf_counter() - start < 300:

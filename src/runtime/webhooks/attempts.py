@@ -7,6 +7,7 @@ import re
 import time
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -24,6 +25,13 @@ _JITTER = 0.2
 _SLOW_DOWN = (429, 502, 504)
 _READ_OF_AN_ANSWER = 64 * 1024
 _KEEP_ALIVE_SECONDS = 2
+
+
+@cache
+def load_http() -> None:
+    """httpx2 imports most of what it needs with its first transport. A server pays for that before it has requests."""
+    with suppress(OSError):  # certificates that cannot be read are reported with the deliveries
+        httpx2.AsyncHTTPTransport()
 
 
 class Line:

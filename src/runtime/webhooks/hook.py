@@ -107,6 +107,8 @@ class Hook:
             if is_new := await runtime._store.receive(receipt, first):
                 data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
                 self.target.events.emit(f"webhook.{self.name}", data)
+        if is_new and first is not None:
+            await runtime._engine.wake(first)
         return run_id, is_new
 
     async def _input_for(self, delivery: Incoming) -> Any:

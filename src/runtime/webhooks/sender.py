@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
+from weakref import WeakSet, ref
 
 import anyio
 
@@ -42,6 +42,10 @@ class Sender:
         self._served: Counter[Emitter] = Counter()
         _finish_at_exit()
 
+    @property
+    def is_serving(self) -> bool:
+        return bool(self._served)
+
     def letters(self, new: Sequence[RunEvent], journal: Sequence[RunEvent]) -> list[Letter]:
         return [letter for event in new for letter in letters_for(self._webhooks, event, journal)]
 
@@ -52,7 +56,7 @@ class Sender:
         with _lock:
             if self._shift and self._shift.is_running and self._shift.offer(letters):
                 return
-            self._shift = Shift(self._webhooks, self._database, lambda: bool(self._served))
+            self._shift = Shift(self._webhooks, self._database, ref(self))
             self._shift.offer(letters)
             _shifts.add(self._shift)
             with suppress(RuntimeError):  # the process is exiting or out of threads, which must not fail a run
@@ -60,6 +64,9 @@ class Sender:
 
     @contextmanager
     def serving(self, targets: Iterable[Runnable[Any]]) -> Iterator[None]:
+        from runtime.webhooks.attempts import load_http
+
+        load_http()
         emitters = Counter({member.events for target in targets for _, member in members(target, target.name)})
         with _lock:
             self._served += emitters
@@ -76,18 +83,23 @@ class Sender:
 
     async def catch_up(self) -> None:
         self.wake()
-        await self._finish(max(each.timeout for each in self._webhooks) + 1, patient=True)
+        await self._finish(None)
 
     async def close(self) -> None:
-        await self._finish(EXIT_SECONDS, patient=False)
+        await self._finish(EXIT_SECONDS)
 
-    async def _finish(self, seconds: float, *, patient: bool) -> None:
+    async def _finish(self, seconds: float | None) -> None:
         if (shift := self._shift) is None:
             return
-        shift.finish(seconds, patient=patient)
-        while shift.is_running:
-            await anyio.sleep(0.005)
-        if self._served:
+        shift.finish(seconds)
+        try:
+            while shift.is_running:
+                await anyio.sleep(0.005)
+                if not shift.is_ending:  # another caller was cancelled
+                    shift.finish(seconds)
+        finally:
+            shift.carry_on()  # if we are cancelled, a later `serving` must not find a shift that is about to end
+        if self.is_serving:
             self.wake()
 
     def _forward(self, event: Emitted) -> None:

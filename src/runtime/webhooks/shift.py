@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import TYPE_CHECKING
+from weakref import ref
 
 import anyio
 from anyio.abc import TaskGroup
@@ -23,6 +24,7 @@ from runtime.stores.outbox import Attempt, Letter, Taken
 from runtime.threads import Loop
 
 if TYPE_CHECKING:
+    from runtime.webhooks.sender import Sender
     from runtime.webhooks.webhook import Webhook
 
 LANES = 16
@@ -35,13 +37,12 @@ SOON_SECONDS = 1
 
 
 class Shift:
-    def __init__(self, webhooks: Sequence[Webhook], database: Database, is_needed: Callable[[], bool]) -> None:
-        """While `is_needed`, the shift goes on even with nothing to send."""
+    def __init__(self, webhooks: Sequence[Webhook], database: Database, sender: ref[Sender]) -> None:
         self.thread = threading.Thread(target=self._run, name="bricks-webhooks", daemon=True)
         self.ended = threading.Event()
         self._webhooks = {each._endpoint: each for each in webhooks}
         self._database = database
-        self._is_needed = is_needed
+        self._sender = sender
         # Shared with other threads
         self._lock = threading.Lock()
         self._letters: list[Letter] = []
@@ -60,6 +61,10 @@ class Shift:
         """A forked child has its parent's shift, but not the thread."""
         return self.thread.is_alive() and not self.ended.is_set()
 
+    @property
+    def is_ending(self) -> bool:
+        return self._deadline < math.inf
+
     def offer(self, letters: Sequence[Letter]) -> bool:
         """Have the store looked at, after adding `letters` to it. False if it is too late for this shift."""
         with self._lock:
@@ -71,12 +76,17 @@ class Shift:
             self._nudge()
         return True
 
-    def finish(self, seconds: float, *, patient: bool = False) -> None:
-        """End once nothing is due, or in `seconds`. If `patient`, each success starts those afresh."""
+    def finish(self, seconds: float | None = None) -> None:
+        """End once nothing is due. Give up after `seconds`, or else after a whole time-out without a success."""
         with self._lock:
-            self._deadline = min(self._deadline, time.time() + seconds)
-            self._patience = seconds if patient else 0
+            self._patience = 0 if seconds else max(each.timeout for each in self._webhooks.values()) + 1
+            self._deadline = min(self._deadline, time.time() + (seconds or self._patience))
         self.offer(())
+
+    def carry_on(self) -> None:
+        """Take back `finish`, if it is not too late."""
+        with self._lock:
+            self._deadline, self._patience = math.inf, 0
 
     def _run(self) -> None:
         try:
@@ -107,15 +117,19 @@ class Shift:
             self._changed = anyio.Event()
             try:
                 for delivery in await self._exchange():
-                    self._sending[delivery.endpoint].add(delivery.id)
-                    tasks.start_soon(self._send, delivery)
+                    # We take our own attempts for a dead sender's if the store was closed and opened under us.
+                    if delivery.id not in self._sending[delivery.endpoint]:
+                        self._sending[delivery.endpoint].add(delivery.id)
+                        tasks.start_soon(self._send, delivery)
                 self._note("store", None)
                 due = self._next_due()
             except StoreError as error:
                 self._note("store", f"Webhooks wait for their store. {error}")
                 due = time.time() + POLL_SECONDS
             now = time.time()
-            if due < math.inf or self._is_busy or self._is_needed():
+            if self._sender() is None and not self.is_ending:
+                self.finish()  # Runtimes that are dropped without being closed must not each leave a thread
+            if due < math.inf or self._is_busy or self._is_served:
                 busy_at = now
             if self._close_if_done(now, due, has_lingered=now - busy_at > LINGER_SECONDS):
                 return
@@ -126,6 +140,10 @@ class Shift:
     def _is_busy(self) -> bool:
         return bool(self._attempts) or any(self._sending.values())
 
+    @property
+    def _is_served(self) -> bool:
+        return (sender := self._sender()) is not None and sender.is_serving
+
     def _next_due(self) -> float:
         """Of the endpoints that have a lane free."""
         times = (due for endpoint, due in self._due.items() if len(self._sending[endpoint]) < LANES)
@@ -133,9 +151,9 @@ class Shift:
 
     def _close_if_done(self, now: float, due: float, has_lingered: bool) -> bool:
         with self._lock:
-            is_ending = self._deadline < math.inf and due > now + SOON_SECONDS
+            may_end = self.is_ending and due > now + SOON_SECONDS
             is_idle = not self._has_news and not self._is_busy
-            self._is_closed = now >= self._deadline or (is_idle and (is_ending or has_lingered))
+            self._is_closed = now >= self._deadline or (is_idle and (may_end or has_lingered))
             return self._is_closed
 
     async def _exchange(self) -> list[Taken]:

@@ -1,8 +1,10 @@
 """How deliveries reach an endpoint that may be slow, failing or gone."""
 
 import base64
+import gc
 import logging
 import socket
+import threading
 import time
 from email.utils import formatdate
 
@@ -175,6 +177,18 @@ async def test_without_a_database_what_is_left_is_said_to_be_lost(receiver, capl
     receiver.otherwise = 500
     assert (await one_delivery(receiver.url, None)).status == "pending"
     assert "They end with this process" in caplog.text
+
+
+async def test_a_runtime_that_is_dropped_leaves_no_sender_behind(receiver, store):
+    receiver.otherwise, before = 500, set(threading.enumerate())
+    runtime = sending(receiver.url, store, schedule=[600])
+    await team.run("hi", runtime=runtime)
+    [sender] = [each for each in set(threading.enumerate()) - before if each.name == "bricks-webhooks"]
+    await until(lambda: receiver.requests)
+    del runtime
+    gc.collect()
+    await until(lambda: not sender.is_alive())
+    assert [each.attempts for each in await deliveries(Runtime(store))] == [1]
 
 
 async def test_pruning_keeps_what_is_pending_and_unless_asked_what_failed(receiver, store):
