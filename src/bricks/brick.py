@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from copy import copy
 from typing import TYPE_CHECKING, Any, Self
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from bricks.function_tools import RunnableTool, tool
 from bricks.loop import AgentLoop
@@ -75,7 +75,7 @@ class Brick(Runnable[OutputT]):
         instructions: Instructions | None = None,
         description: str = "",
         tools: Iterable[ToolLike] = (),
-        output: type[OutputT] | None = None,
+        output: TypeForm[OutputT] | None = None,
         prompt: Callable[..., Any] | None = None,
         max_steps: int = 20,
         history: int | None = None,

@@ -63,14 +63,15 @@ class FunctionTool(Tool, Generic[P, R]):
         name = name or name_of(function)
         self._function = function
         self._signature = signature = Signature(function, f"The tool {name!r}")
-        parameters = signature.parameters
+        # What a partial has bound is not the model's to see or to replace.
+        parameters = [each for each in signature.parameters if each.name not in getattr(function, "keywords", ())]
         self._is_method = bool(parameters) and parameters[0].name == "self"
         parameters = parameters[self._is_method :]
         for each in parameters:
             if each.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
                 raise ConfigError(f"The tool {name!r} cannot be described to a model: name each parameter in {each}.")
         self._positional = [each.name for each in signature.positional_only if each.name != "self"]
-        summary, descriptions = _read_docstring(signature.inner.__doc__ or function.__doc__)
+        summary, descriptions = _read_docstring(signature.docstring)
         self._parameters = _Parameters(name, [(each, signature.annotation(each)) for each in parameters], descriptions)
         update_wrapper(self, function, updated=())
         super().__init__(Schema(name, description or summary, self._parameters.json_schema), options)
@@ -145,10 +146,17 @@ def tool(
         return partial(tool, name=name, description=description, **options)
     if isinstance(target, Runnable):
         return RunnableTool(target, name, description, options)
-    if isinstance(target, FunctionTool):  # its terms, approval above all, hold unless they are replaced
-        name, description = name or target.name, description or target.schema.description
-        target, options = target._function, target.options | options
-    return FunctionTool(target, name, description, options)
+    if inner := tool_inside(target):  # its terms, approval above all, hold unless they are replaced
+        name, description = name or inner.name, description or inner.schema.description
+        options = inner.options | options
+    return FunctionTool(target._function if isinstance(target, FunctionTool) else target, name, description, options)
+
+
+def tool_inside(function: Any) -> FunctionTool[..., Any] | None:
+    """The tool that `function` is, or that it wraps as a partial or a decorator."""
+    while function is not None and not isinstance(function, FunctionTool):
+        function = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return function
 
 
 def tool_name(text: str) -> str:

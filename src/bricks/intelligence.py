@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any, Self, Unpack
 
 from pydantic import ValidationError
+from typing_extensions import TypeForm
 
 from bricks.brick import Brick, Instructions, OutputT, ToolLike
 from bricks.loop_events import LoopObserver
@@ -40,7 +41,7 @@ class Intelligence(Brick[OutputT]):
         *,
         instructions: Instructions | None = None,
         tools: Iterable[ToolLike] = (),
-        output: type[OutputT] | None = None,
+        output: TypeForm[OutputT] | None = None,
         max_steps: int = 20,
         settings: Settings | None = None,
         price_table: PriceTable | None = None,
@@ -94,7 +95,7 @@ async def run_agent_loop(
     messages: Sequence[Message | Mapping[str, Any] | str] = (),
     instructions: Instructions | None = None,
     tools: Iterable[ToolLike] = (),
-    output: type[OutputT] | None = None,
+    output: TypeForm[OutputT] | None = None,
     max_steps: int = 20,
     settings: Settings | None = None,
     price_table: PriceTable | None = None,

@@ -56,12 +56,16 @@ class ModelCaller:
         """Add the next reply to the transcript, from the first model that gives one."""
         *first, last = self._models
         for model in first:
+            trimmed = self._window.max_result_chars, self._window.dropped_turns
             try:
                 return await self._ask_with_retries(model)
             except (ConfigError, LimitReached):
                 raise
             except Exception:
-                continue  # the journal has why, and the next model gets its chance
+                # The journal has why. The next model may have room for what this one had not.
+                if trimmed != (self._window.max_result_chars, self._window.dropped_turns):
+                    self._window.trim(*trimmed)
+                    self._note_trim()
         return await self._ask_with_retries(last)
 
     async def _ask_with_retries(self, model: Model) -> None:
@@ -74,8 +78,9 @@ class ModelCaller:
                 async with _slot(model.provider):
                     return await self._attempt(model)
             except ContextOverflowError:
-                if not self._shrink():
+                if not self._window.shrink():
                     raise
+                self._note_trim()
             except ProviderError as error:
                 delay = _backoff(retries) if error.retry_after is None else error.retry_after
                 if not error.retryable or retries >= model.provider.retries or delay > MAX_RETRY_AFTER_SECONDS:
@@ -131,15 +136,11 @@ class ModelCaller:
             request.on_text = lambda text: invocation.emit_delta(step_index=step, model=str(model), text=text)
         return request
 
-    def _shrink(self) -> bool:
-        window = self._window
-        if not window.shrink():
-            return False
-        self._counted = None
+    def _note_trim(self) -> None:
+        window, self._counted = self._window, None
         self._invocation.emit(
             ContextTrimmed, max_result_chars=window.max_result_chars, dropped_turns=window.dropped_turns
         )
-        return True
 
     # The bill
 

@@ -24,7 +24,7 @@ def open_transcript(invocation: Invocation) -> Transcript:
 
 
 def open_window(invocation: Invocation, transcript: Transcript, max_turns: int | None) -> Window:
-    window = Window(_conversation(invocation, max_turns), transcript.messages, transcript.first_own)
+    window = Window(_conversation(invocation, max_turns), transcript.messages, transcript.task)
     if invocation.resumed:
         trims = [event for event in invocation.record.events if type(event) is ContextTrimmed]
         if trims:

@@ -48,7 +48,7 @@ class Output:
         problems = []
         for candidate in self._readings(text):
             try:
-                return self.type.capture(self.type.load(candidate), self._what)
+                return self.type.parse(candidate, self._what)
             except ValidationError as error:
                 problems.append("it is not JSON" if candidate is text else list_problems(error))
         raise InvalidOutput(f"The answer does not fit {self.type}: {problems[0]}.")

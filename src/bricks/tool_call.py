@@ -35,6 +35,7 @@ MAX_INVALID_EDITS = 3
 """After this many from an approval handler, the run pauses rather than ask it again."""
 THREAD_GRACE_SECONDS = 10
 """How long a retry waits for the thread of an attempt that timed out, which cannot be interrupted."""
+_RESTART_NOTE = "It was paused by a Brick that it runs. To carry on, it must start again from its top."
 
 
 class _Failed(Exception):
@@ -123,7 +124,8 @@ class ToolCallRun:
         if type(last) is ToolCalled and last.gated:
             return self._ask("approval", input)
         if not tool.idempotent:
-            return self._ask("in_doubt", input)
+            paused = any(c.tool_call_id == self._call.id and c.was_paused for c in self._invocation.record.children)
+            return self._ask("in_doubt", input, _RESTART_NOTE if paused else None)
         was_approved = any(type(event) is ApprovalResolved for event in self._history)
         if not was_approved and await tool.needs_approval(arguments, self._scope):
             return self._ask("approval", input)
@@ -164,6 +166,7 @@ class ToolCallRun:
             except _Failed as failure:
                 if retries == tool.retries or not await _may_retry(tool, failure, scope):
                     raise
+                self._invocation.rewind(self._call.id, failure.text)
             finally:
                 self._note_trust(tool)
             await anyio.sleep(min(0.05 * 2**retries, 5))

@@ -19,6 +19,8 @@ from runtime.signatures import Signature, resolved
 from runtime.values import copied
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MEANS_ALL = re.compile(r"[a-z_]|_?(\w+_)?(args?|arguments|inputs?|params|parameters|kwargs|kw|call)")
+"""Any other name is taken for a misspelt parameter, whose test would never hold on a dict."""
 
 
 class BadArguments(Exception):
@@ -119,11 +121,11 @@ class _Gate:
         self._names = [each.name for each in parameters if each.name in known]
         others = [each for each in parameters if each.name not in known and each.kind is not Parameter.VAR_KEYWORD]
         others = [each for each in others if each.default is Parameter.empty]
-        self._takes_dict = len(others) == len(parameters) == 1
+        self._takes_dict = len(others) == len(parameters) == 1 and _MEANS_ALL.fullmatch(others[0].name) is not None
         if others and not self._takes_dict:
             raise ConfigError(
                 f"{self._signature.what} asks for {others[0].name!r}. It can take {', '.join(known) or 'nothing'} "
-                "by name, or one dict of them."
+                "by name, or a dict of them all as `arguments`."
             )
 
     async def holds(self, arguments: dict[str, Any], scope: Scope) -> bool:

@@ -17,7 +17,7 @@ class Window:
     """The conversation so far and then the Brick's own messages, trimmed as far as overflows have made necessary."""
 
     def __init__(self, history: list[Message], messages: list[Message], task: int) -> None:
-        """`messages` goes on growing. `task` is the index in it of this invocation's first."""
+        """`messages` goes on growing. `task` is the index in it of the one that must never be dropped."""
         self._history = history
         self._messages = messages
         self._task = task

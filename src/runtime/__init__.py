@@ -21,6 +21,7 @@ from runtime.errors import (
     StoreError,
 )
 from runtime.events import (
+    AnyEvent,
     AppEvent,
     ApprovalRequested,
     ApprovalResolved,
@@ -61,6 +62,7 @@ from runtime.usage import Totals, Usage, UsageReport
 from runtime.values import Untrusted
 
 __all__ = [
+    "AnyEvent",
     "AppEvent",
     "ApprovalRequest",
     "ApprovalRequested",

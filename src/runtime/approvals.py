@@ -28,7 +28,7 @@ class ApprovalRequest(Frozen):
     trust: Trust
     """`untrusted` if the model had read untrusted content when it chose these arguments."""
     note: str | None = None
-    """Why the question is asked again, after an `Edit` that was not valid."""
+    """Why the question is asked again, as after an `Edit` that was not valid."""
 
 
 @dataclass(frozen=True)

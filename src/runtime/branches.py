@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import Any, Literal
@@ -76,10 +78,7 @@ class Branches:
             await work(*arguments)
         except Halt as halt:
             self.hold(halt)
-        except anyio.get_cancelled_exc_class() as error:
-            # Users' code can raise this unasked, by awaiting a cancelled task. The branch must not just vanish.
-            if anyio.current_effective_deadline() != float("-inf"):
-                self._fail(error)
+        except anyio.get_cancelled_exc_class():
             raise
         except BaseException as error:
             self._fail(error)
@@ -87,3 +86,13 @@ class Branches:
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error
         self._tasks.cancel_scope.cancel()
+
+
+def is_stray_cancellation(error: BaseException) -> bool:
+    """On asyncio, awaiting something cancelled raises the exception for being cancelled oneself."""
+    asyncio = sys.modules.get("asyncio")
+    if asyncio is None or not isinstance(error, asyncio.CancelledError):
+        return False
+    if not isinstance(error, anyio.get_cancelled_exc_class()):
+        return True
+    return not asyncio.current_task().cancelling() and anyio.current_effective_deadline() != -math.inf

@@ -11,6 +11,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from runtime.branches import is_stray_cancellation
 from runtime.current import current_scope
 
 logger = logging.getLogger("bricks")
@@ -43,7 +44,7 @@ async def await_observer(observer: object, rest: Awaitable[object]) -> None:
     except (KeyboardInterrupt, GeneratorExit):
         raise
     except BaseException as error:
-        if isinstance(error, anyio.get_cancelled_exc_class()) and anyio.current_effective_deadline() == float("-inf"):
+        if isinstance(error, anyio.get_cancelled_exc_class()) and not is_stray_cancellation(error):
             raise
         logger.exception("The observer %s raised, and was ignored.", _name(observer))
 

@@ -8,7 +8,7 @@ from inspect import iscoroutinefunction
 
 from runtime.approvals import ApprovalHandler, Verdict, to_verdict
 from runtime.branches import Halt
-from runtime.errors import root_cause
+from runtime.errors import BricksError, root_cause
 from runtime.events import ApprovalRequested, ApprovalResolved
 from runtime.invocation import Invocation
 from runtime.scope import Scope
@@ -22,10 +22,23 @@ async def await_decision(invocation: Invocation, request: ApprovalRequested, *, 
     fallback = invocation.runnable._on_approval or invocation.run.runtime.on_approval
     handler, approver = invocation.on_approval or (fallback, "on_approval")
     await invocation.flush()
-    verdict = await _consult(invocation, request, handler, approver) if handler and ask else None
+    verdict = await _first_answer(invocation, request, None)
+    if verdict is None and handler and ask:
+        verdict = await _first_answer(invocation, request, await _consult(invocation, request, handler, approver))
     if verdict is None:
         raise Halt("paused")
     return invocation.emit(ApprovalResolved, **resolution(request, verdict))
+
+
+async def _first_answer(invocation: Invocation, request: ApprovalRequested, own: Verdict | None) -> Verdict | None:
+    """The handler's answer goes through the inbox like anyone's, since another may have decided while it thought."""
+    store = invocation.run.runtime._store
+    try:
+        if own is not None and await store.post(request.run_id, request.approval_id, own):
+            return own
+        return (await store.inbox(request.run_id)).get(request.approval_id)
+    except BricksError as error:
+        raise Halt("failed", error) from None
 
 
 async def _consult(

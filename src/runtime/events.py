@@ -64,7 +64,7 @@ class Shape(Frozen):
     """A Structure's graph without its tests and limits, which may change before a resume."""
 
     nodes: dict[str, Kind]
-    edges: list[tuple[str, str, bool]] = []
+    edges: list[tuple[str, str, bool]]
     """Source, target, and whether it is a loop edge."""
     output: str | None = None
     pattern: str | None = None
@@ -109,7 +109,7 @@ class RunStart(Opening):
 
     type: Literal["run:start"] = "run:start"
     tool_call_id: str | None = None
-    """The parent's tool call that started it."""
+    """The parent's tool call that started it, or `when:NODE:N` for the Nth test of a node's edges."""
     key: str | None = None
     """Its place in the parent Structure."""
     continues: str | None = None
@@ -146,6 +146,8 @@ class RunFinish(RunEvent):
     error_type: str | None = None
     halted: bool = False
     """It ended because something above it had to, so its caller had no chance to handle the error."""
+    source: Any = None
+    """What the output is validated from, if its type would not give the same again from `output`."""
     handoff: str | None = None
     """The Brick that it passed the conversation to, in place of an output."""
 
@@ -333,5 +335,7 @@ _Stored = (
     | StructureHop
     | AppEvent
 )
+AnyEvent = _Stored | ModelDelta
+"""For annotations: a type checker narrows it by `type`."""
 StoredEvent = Annotated[_Stored, Field(discriminator="type")]
 EVENT_CLASSES: dict[str, type[RunEvent]] = {each.model_fields["type"].default: each for each in get_args(_Stored)}

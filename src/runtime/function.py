@@ -32,7 +32,7 @@ class FunctionNode(Runnable[Any]):
         self._call = ValueFunction(function, f"The function {self.name!r}")
         self._input_type = self._call.input_type
         self._output_type = ValueType(self._call.signature.returns(), f"The result of the function {self.name!r}")
-        self.description = (function.__doc__ or "").strip().partition("\n\n")[0]
+        self.description = self._call.signature.docstring.strip().partition("\n\n")[0]
 
     async def _execute(self, scope: Scope) -> Value:
         invocation = scope.invocation

@@ -166,7 +166,9 @@ class Invocation:
         child = Invocation(self.run, runnable, input, self)
         if options is not None:
             child.configure(options)
-        if self.resumed and (record := self.past.take_child(tool_call_id, key, runnable.name, input.stored)):
+        if self.past is not NO_PAST and (
+            record := self.past.take_child(tool_call_id, key, runnable.name, input.stored)
+        ):
             child.reenter(record)
             return child
         child.check_limits()
@@ -179,6 +181,12 @@ class Invocation:
         if child.observers:
             child.announce(start)
         return child
+
+    def rewind(self, tool_call_id: str, error: str) -> None:
+        """Let a tool's next attempt replay the children that it has finished, and carry on the others."""
+        if self.past is NO_PAST:
+            self.past = Past()
+        self.past.rewind(self.record, tool_call_id, error)
 
     def check_limits(self) -> None:
         if self.depth > self.max_depth:
@@ -207,6 +215,7 @@ class Invocation:
         if record.done:
             return await self._replay()
         if self.resumed and self.parent is not None:
+            self.run.catch_up(self)
             self.emit(RunResume, brick_name=self.runnable.name)
         self.run.active += 1
         outcome = None
@@ -227,7 +236,9 @@ class Invocation:
         if self.untrusted and not value.untrusted:
             value = value._replace(untrusted=True)
         self.untrusted, record.value = value.untrusted, value
-        self._finish("done", output=value.stored, handoff=self.handoff)
+        self._finish(
+            "done", output=value.stored, source=value.source if self.nodes is None else None, handoff=self.handoff
+        )
         if self.parent is not None:
             await self.flush()
         return value
@@ -264,6 +275,8 @@ class Invocation:
         if isinstance(error, Halt):
             self._finish(error.status, **_error_fields(error.error), halted=True)
         elif isinstance(error, (Exception, SystemExit)):
+            # The error may quote anything that a Structure's nodes have read.
+            self.untrusted |= any(each.finish and each.finish.trust == "untrusted" for each in self.record.children)
             self._finish("stopped" if isinstance(error, LimitReached) else "failed", **_error_fields(error))
         else:
             self._finish("cancelled", halted=True)

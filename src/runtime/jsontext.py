@@ -37,15 +37,15 @@ def dump_model(model: BaseModel, **options: Any) -> str:
         return dumps(model.model_dump(mode="json", **options))
 
 
-def validate(adapter: TypeAdapter[T], data: Any) -> T:
+def validate(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
     """A fresh, typed value from plain JSON data, by pydantic's rules for JSON."""
     text = dumps(data)
     try:
-        return adapter.validate_json(text)
+        return adapter.validate_json(text, **options)
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
-    return adapter.validate_python(loads(text))
+    return adapter.validate_python(loads(text), **options)
 
 
 def as_text(data: Any) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections import Counter, defaultdict, deque
 from typing import Any
 
@@ -20,13 +21,13 @@ class Past:
         self._decisions: dict[str, deque[StructureDecided]] = defaultdict(deque)
         self._emitted: Counter[_Key] = Counter()
         self._tool_events: dict[str, list[ToolEvent]] = defaultdict(list)
-        self._last_failure = 0
+        self._to_retry: set[Record] = set()
         if record is None:
             return
-        for child in record.children:
-            start = child.start
-            assert isinstance(start, RunStart)
-            self._children[_child_key(start.tool_call_id, start.key, start.brick_name, start.input)].append(child)
+        self._offer(record.children)
+        failures = [event for event in record.events if type(event) is RunFinish and event.error and not event.halted]
+        if failures:
+            self._to_retry = _unhandled(record.children, failures[-1].error or "", failures[-1].seq)
         for event in record.events:
             if isinstance(event, ToolEvent):
                 self._tool_events[event.tool_call_id].append(event)
@@ -36,8 +37,18 @@ class Past:
                 self._emitted[event.source, event.target] += 1
             elif type(event) is AppEvent:
                 self._emitted[event.tool_call_id, event.name, _fingerprint(event.data)] += 1
-            elif type(event) is RunFinish and event.error and not event.halted:
-                self._last_failure = event.seq
+
+    def rewind(self, record: Record, tool_call_id: str, error: str) -> None:
+        """A tool is about to be retried after `error`. It meets its children as it would after a resume."""
+        children = [child for child in record.children if child.tool_call_id == tool_call_id]
+        for child in children:
+            self._children.pop(_key_of(child), None)
+        self._offer(children)
+        self._to_retry |= _unhandled(children, error, math.inf)
+
+    def _offer(self, children: list[Record]) -> None:
+        for child in children:
+            self._children[_key_of(child)].append(child)
 
     def take_child(self, tool_call_id: str | None, key: str | None, name: str, input: Any) -> Record | None:
         records = self._children.get(_child_key(tool_call_id, key, name, input))
@@ -56,9 +67,12 @@ class Past:
     def take_app_event(self, tool_call_id: str | None, name: str, data: Any) -> bool:
         return bool(self._emitted) and self._take((tool_call_id, name, _fingerprint(data)))
 
-    def survived(self, failure: RunFinish) -> bool:
-        """Whether this invocation went on after a child's `failure`, which it then has to meet again."""
-        return self._last_failure < failure.seq
+    def handled_failure(self, child: Record) -> RunFinish | None:
+        """A child's failure that this invocation went on from, and has to meet again to take the same path."""
+        if child in self._to_retry:
+            self._to_retry.remove(child)
+            return None
+        return child.own_failure
 
     def _take(self, key: _Key) -> bool:
         if not self._emitted.get(key):
@@ -68,6 +82,23 @@ class Past:
 
 
 NO_PAST = Past()
+
+
+def _unhandled(children: list[Record], error: str, before: float) -> set[Record]:
+    """The children whose failure may be why their caller failed with `error`.
+
+    Those are the last one that the error quotes, and any after which the caller started nothing more.
+    """
+    failed = [(child, finish) for child in children if (finish := child.own_failure) and finish.seq < before]
+    last_start = {child.tool_call_id: child.start.seq for child in children}
+    quoted = [child for child, finish in failed if finish.error and finish.error in error]
+    return {*quoted[-1:], *(child for child, finish in failed if finish.seq > last_start[child.tool_call_id])}
+
+
+def _key_of(child: Record) -> _Key:
+    start = child.start
+    assert isinstance(start, RunStart)
+    return _child_key(start.tool_call_id, start.key, start.brick_name, start.input)
 
 
 def _child_key(tool_call_id: str | None, key: str | None, name: str, input: Any) -> _Key:

@@ -46,6 +46,10 @@ class Record:
         return self.finish is not None and self.finish.status == "done"
 
     @property
+    def was_paused(self) -> bool:
+        return self.finish is not None and self.finish.status == "paused"
+
+    @property
     def own_failure(self) -> RunFinish | None:
         """Its ending, if that was an error which its caller could handle."""
         return self.finish if self.finish and self.finish.error and not self.finish.halted else None
@@ -114,7 +118,8 @@ class Record:
                 and event.approval_id not in decided
                 and event.tool_call_id not in ended
             ]
-            stack += [child for child in record.children if not child.done and child.tool_call_id not in ended]
+            children = [child for child in record.children if not child.done and child.tool_call_id not in ended]
+            stack += [child for child in children if not (record.was_paused and child.own_failure)]
         return sorted(requests, key=attrgetter("seq"))
 
 

@@ -7,15 +7,15 @@ from copy import deepcopy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, cast
 
-from pydantic import ValidationError
 from typing_extensions import TypeVar
 
 from runtime.approvals import ApprovalRequest
-from runtime.errors import BricksError, RunCancelled, RunError, RunFailed, RunStopped
-from runtime.events import RunEvent, Status
+from runtime.current import current_scope
+from runtime.errors import BricksError, JournalMismatch, RunCancelled, RunError, RunFailed, RunStopped
+from runtime.events import AnyEvent, Status
 from runtime.messages import Message
 from runtime.records import Record
-from runtime.team import members
+from runtime.team import members, stored_output
 from runtime.usage import UsageReport
 from runtime.values import copied
 
@@ -51,6 +51,9 @@ class RunResult(Generic[OutputT]):
     def outputs(self) -> dict[str, Any]:
         """Each brick path's last value: of the last round, or of the last item of a list."""
         last = {record.start.path: record for record in self._record.walk() if record.done}
+        scope = current_scope.get()
+        if scope is not None and any(each.finish and each.finish.trust == "untrusted" for each in last.values()):
+            scope.distrust()
         return {path: self._value_of(record) for path, record in last.items()}
 
     @cached_property
@@ -63,8 +66,8 @@ class RunResult(Generic[OutputT]):
         return [event.request() for event in self._record.pending()]
 
     @cached_property
-    def events(self) -> list[RunEvent]:
-        return [event.detached() for event in self._record.all_events()]
+    def events(self) -> list[AnyEvent]:
+        return cast("list[AnyEvent]", [event.detached() for event in self._record.all_events()])
 
     @cached_property
     def messages(self) -> list[Message]:
@@ -75,10 +78,9 @@ class RunResult(Generic[OutputT]):
         if record.value is not None:
             return record.value.live
         # It finished before the last resume, inside something that did not have to run again.
-        stored = record.finish.output if record.finish else None
-        with suppress(KeyError, ValidationError):
-            return self._members[record.start.path]._output_type.load(stored)
-        return copied(stored)
+        with suppress(KeyError, JournalMismatch):
+            return stored_output(self._members[record.start.path], record)
+        return copied(record.finish and record.finish.output)
 
     @cached_property
     def _members(self) -> dict[str, Any]:

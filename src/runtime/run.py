@@ -45,6 +45,7 @@ class Run:
         self.tasks = anyio.create_task_group()
         self.courier = Courier(self.tasks)
         self._cancel_scope = anyio.CancelScope()
+        self._unheard: dict[str, list[RunEvent]] = {}
         self._flush_is_due = False
         self._yield_at = _EVENTS_BETWEEN_YIELDS
 
@@ -54,6 +55,15 @@ class Run:
             return anyio.lowlevel.checkpoint_if_cancelled()
         self._yield_at = len(self.journal.events) + _EVENTS_BETWEEN_YIELDS
         return anyio.lowlevel.checkpoint()
+
+    def catch_up(self, invocation: Invocation) -> None:
+        """Tell a resumed child's own observers what was journaled for it before they were in place."""
+        root = invocation
+        while root.parent is not None:
+            root = root.parent
+        for event in self._unheard.pop(invocation.call_id, ()):
+            for observer in invocation.observers[len(root.observers) :]:
+                self.courier.send(observer, event.detached())
 
     def flush_soon(self) -> None:
         """Store the events so far without waiting for the next step, which may be far off."""
@@ -98,6 +108,7 @@ class Run:
                 with self._cancel_scope:
                     for event in opening:
                         root.announce(event)
+                        self._unheard.setdefault(event.call_id, []).append(event)
                     await root.execute()
             except BaseException as raised:
                 error = raised

@@ -11,7 +11,7 @@ import anyio
 import anyio.from_thread
 import anyio.lowlevel
 
-from runtime.branches import Halt
+from runtime.branches import Halt, is_stray_cancellation
 from runtime.current import current_scope
 from runtime.emitter import Emitted, Emitter
 from runtime.errors import BricksError, LimitReached, describe, root_cause
@@ -24,6 +24,8 @@ from runtime.values import Value, copied
 if TYPE_CHECKING:
     from runtime.invocation import Invocation
     from runtime.runnable import Runnable
+
+STALL_SECONDS = 10
 
 
 class Scope:
@@ -55,7 +57,8 @@ class Scope:
         if self._leave_span is not None:
             self._leave_span()
         self.closed = True
-        self.abandoned = error is not None and not isinstance(root_cause(error), (Exception, Halt))
+        is_stray = error is not None and is_stray_cancellation(error)
+        self.abandoned = error is not None and not is_stray and not isinstance(root_cause(error), (Exception, Halt))
         if self._children:
             try:
                 if not self.abandoned:
@@ -66,6 +69,8 @@ class Scope:
                     await self._children_ended()
         if self._halt is not None and not self.abandoned:
             raise self._halt
+        if is_stray:
+            raise RuntimeError("It awaited a task or future that had been cancelled.") from error
 
     @property
     def idempotency_key(self) -> str:
@@ -133,7 +138,7 @@ class Scope:
         if self._halt is None:
             raise BricksError(f"{runnable.name} was cancelled along with {self.invocation.path}.")
         # Raising now would make a task group in users' code cancel the siblings, and waste their calls.
-        await self._children_ended()
+        await self._siblings_at_rest()
         raise self._halt
 
     async def _run_child(self, runnable: Runnable[Any], input: Value, options: Options) -> RunResult[Any]:
@@ -145,8 +150,8 @@ class Scope:
         except BricksError as error:
             raise Halt("failed", error) from None
         try:
-            # Code that handled a child's failure must meet it again after a resume, to take the same path.
-            if (failure := child.record.own_failure) and parent.past.survived(failure):
+            if failure := parent.past.handled_failure(child.record):
+                child.untrusted |= failure.trust == "untrusted"
                 raise (LimitReached if failure.status == "stopped" else BricksError)(failure.error)
             await child.execute()
         except Exception as error:
@@ -166,6 +171,16 @@ class Scope:
     def _cancel_children(self, but: anyio.CancelScope | None = None) -> None:
         for child in self._children - {but}:
             child.cancel()
+
+    async def _siblings_at_rest(self) -> None:
+        """Wait for as long as they get anywhere. One may need a lock that the code around the halted child holds."""
+        events = self.invocation.run.journal.events
+        while self._children:
+            before = len(events)
+            with anyio.move_on_after(STALL_SECONDS):
+                await self._children_ended()
+            if len(events) == before and not any(each.open_call() for each in self.invocation.record.walk()):
+                return
 
     async def _children_ended(self) -> None:
         while self._children:

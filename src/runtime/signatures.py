@@ -32,6 +32,7 @@ class Signature:
         self.what = what
         self.function = function
         self.inner = _innermost(function)
+        self.docstring: str = self.inner.__doc__ or ("" if isinstance(function, partial) else function.__doc__) or ""
         self.is_async = any(inspect.iscoroutinefunction(each) for each in (function, self.inner))
         try:
             self._signature = inspect.signature(function)
@@ -158,15 +159,21 @@ async def resolved(outcome: Any) -> Any:
 
 def _innermost(function: Callable[..., Any]) -> Any:
     """The plain function behind partials, decorators and callable objects."""
-    while isinstance(function, partial):
+    while isinstance(function := inspect.unwrap(function), partial):
         function = function.func
-    function = inspect.unwrap(function)
     return function if inspect.isroutine(function) or isinstance(function, type) else type(function).__call__
 
 
 def _namespaces(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The names that a function's annotations can refer to."""
     enclosed = {}
+    # With postponed annotations, a class that is local to the function around it is known only to that frame.
+    frame, code = inspect.currentframe(), getattr(function, "__code__", None)
+    while frame is not None and code is not None and "<locals>" in code.co_qualname:
+        if any(each is code for each in frame.f_code.co_consts):
+            enclosed = dict(frame.f_locals)
+            break
+        frame = frame.f_back
     for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
         with suppress(ValueError):  # not assigned yet
             enclosed[function.__code__.co_freevars[index]] = cell.cell_contents

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Any, Generic
+from typing import Any, Generic, cast
 
 import anyio
 
 from runtime.errors import BricksError, RunError
-from runtime.events import RunEvent
+from runtime.events import AnyEvent, RunEvent
 from runtime.options import Options
 from runtime.result import OutputT, RunResult
 
@@ -33,9 +33,9 @@ class RunStream(Generic[OutputT]):
     def __aiter__(self) -> RunStream[OutputT]:
         return self
 
-    async def __anext__(self) -> RunEvent:
+    async def __anext__(self) -> AnyEvent:
         try:
-            return await self._receive.receive()
+            return cast("AnyEvent", await self._receive.receive())
         except (anyio.EndOfStream, anyio.ClosedResourceError):
             error, self._error = self._error, None
         raise error or StopAsyncIteration

@@ -78,7 +78,9 @@ def stored_output(runnable: Runnable[Any], record: Record) -> Any:
     if record.finish.handoff:
         return None
     try:
-        return runnable._output_type.load(record.finish.output)
+        return runnable._output_type.load(
+            record.finish.output if record.finish.source is None else record.finish.source
+        )
     except ValidationError as error:
         raise _mismatch(record, f"its output is no {runnable._output_type} ({list_problems(error)})") from None
 

@@ -12,7 +12,8 @@ class Transcript:
 
     def __init__(self, earlier: list[Message] | None = None) -> None:
         self.messages = earlier or []
-        self.first_own = len(self.messages)
+        self.task = len(self.messages)
+        """The index of the message that says what this invocation is to do."""
         self.prompted = False
         self.steps = 0
         self.reply: Message | None = None
@@ -28,6 +29,8 @@ class Transcript:
         elif type(event) is ToolError:
             self._add_result(event, event.error)
         elif type(event) is MessageAdded:
+            if not self.prompted:
+                self.task += max((i for i, message in enumerate(event.messages) if message.role == "user"), default=0)
             self.messages += event.messages
             self.prompted, self.reply = True, None
 

@@ -7,15 +7,17 @@ what an uninterrupted one does, and what cannot make the round trip is refused a
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy, deepcopy
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from runtime import jsontext
 from runtime.errors import ConfigError, InvalidValue, list_problems
+from runtime.fidelity import holds_secret, survives
 
 T = TypeVar("T")
 
@@ -23,7 +25,7 @@ MAX_VALUE_BYTES = 32 * 1024 * 1024
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _SMALL = 1000
-_MASKED_SECRET = "**********"
+_MASKED_SECRET = b"**********"
 _STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 200 deep."
 
 
@@ -45,6 +47,8 @@ class Value(NamedTuple):
     live: Any
     stored: Any
     untrusted: bool = False
+    source: Any = None
+    """The JSON that `live` was validated from, kept only if `stored` would not give it back."""
 
     @classmethod
     def of_dict(cls, parts: Mapping[str, Value]) -> Value:
@@ -84,6 +88,8 @@ class ValueType:
     """A declared type, or `Any` for none, with its way to and from JSON."""
 
     def __init__(self, annotation: Any = Any, what: str = "") -> None:
+        if annotation is Untrusted or get_origin(annotation) is Untrusted:
+            (annotation,) = get_args(annotation) or (Any,)
         self.annotation = annotation
         self.adapter = None if annotation in (Any, object) else _adapter(annotation, what)
 
@@ -107,13 +113,26 @@ class ValueType:
             raise InvalidValue(
                 f"{what} does not fit its declared type {self}: {list_problems(error)}. Mend the value or the type."
             ) from error
-        if self.adapter is not None and live != value and _MASKED_SECRET in jsontext.dumps(stored):
-            raise InvalidValue(f"{what} holds a secret, which is never stored. Pass secrets through `deps`.")
+        if self.adapter is not None and not survives(value, live):
+            raise InvalidValue(
+                f"{what} would come back changed from JSON as {self}. Look for a subclass of the declared type, a "
+                "union whose members need a Literal field to tell them apart, an excluded field, or a validator "
+                "that changes valid values."
+            )
         return Value(live, stored, untrusted or marked)
+
+    def parse(self, data: Any, what: str) -> Value:
+        """A value from plain JSON data, validated once. Raises pydantic's `ValidationError` if it does not fit."""
+        live = self.load(data)
+        stored, _ = _to_stored(live, self.adapter, what)
+        with suppress(ValidationError):
+            if survives(live, self.load(stored)):
+                return Value(live, stored)
+        return Value(live, stored, source=data)
 
     def load(self, stored: Any) -> Any:
         """A fresh value of this type. Raises pydantic's `ValidationError` if `stored` does not fit."""
-        return copied(stored) if self.adapter is None else jsontext.validate(self.adapter, stored)
+        return copied(stored) if self.adapter is None else jsontext.validate(self.adapter, stored, by_name=True)
 
     def __str__(self) -> str:
         return self.annotation.__name__ if isinstance(self.annotation, type) else str(self.annotation)
@@ -138,11 +157,12 @@ def _to_stored(value: Any, adapter: TypeAdapter[Any] | None, what: str) -> tuple
 
     def unwrap(part: Any) -> Any:
         if not isinstance(part, Untrusted):
-            raise TypeError(f"it holds a {type(part).__qualname__}")
+            kind = type(part).__qualname__
+            raise TypeError(f"it holds a {kind}" + (", of which you may want `.output`" if kind == "RunResult" else ""))
         marks.append(part)
         return part.value
 
-    options: dict[str, Any] = {"by_alias": True, "round_trip": True, "fallback": unwrap}
+    options: dict[str, Any] = {"by_alias": False, "round_trip": True, "fallback": unwrap}
     if adapter is None:
         as_bytes, as_data = (partial(each, inf_nan_mode="strings") for each in (to_json, to_jsonable_python))
     else:
@@ -150,16 +170,18 @@ def _to_stored(value: Any, adapter: TypeAdapter[Any] | None, what: str) -> tuple
     try:
         try:
             text = as_bytes(value, **options)
-            size, stored = len(text), from_json(text) if len(text) <= MAX_VALUE_BYTES else None
+            stored = from_json(text) if len(text) <= MAX_VALUE_BYTES else None
         except PydanticSerializationError as error:
             if "surrogates" not in str(error):
                 raise
             stored = as_data(value, **options)
-            size = len(jsontext.dumps(stored))
+            text = jsontext.dumps(stored).encode()
     except (ValueError, TypeError) as error:
         reason = str(error).removeprefix("Error serializing to JSON: ").removeprefix("TypeError: ")
         raise InvalidValue(f"{what} cannot be stored as JSON: {reason}. {_STORABLE}") from error
-    _check_size(size, what)
+    _check_size(len(text), what)
+    if _MASKED_SECRET in text and holds_secret(value):
+        raise InvalidValue(f"{what} holds a secret, which is never stored. Pass secrets through `deps`.")
     return stored, bool(marks)
 
 

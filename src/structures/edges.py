@@ -6,16 +6,22 @@ from collections.abc import Mapping
 
 from runtime.errors import LimitReached, root_cause
 from runtime.events import StructureDecided
+from runtime.invocation import Invocation
 from runtime.scope import Scope
 from runtime.values import Value
 from structures.graph import Edge, Node
 
 
-async def decide(scope: Scope, node: Node, value: Value, repeats: Mapping[Edge, int]) -> list[Edge]:
-    structure, name = scope.invocation, node.runnable.name
+async def decide(
+    structure: Invocation, node: Node, value: Value, repeats: Mapping[Edge, int], number: int
+) -> list[Edge]:
+    """The edges that fire after the node's `number`th run."""
+    name = node.runnable.name
     decision = structure.past.take_decision(name)
     if decision is None:
-        fired = await _choose(scope, node, value, repeats)
+        # A scope for each decision, so that a Brick which a test runs is never taken for an earlier round's.
+        async with Scope(structure, f"when:{name}:{number}") as scope:
+            fired = await _choose(scope, node, value, repeats)
         decision = structure.emit(StructureDecided, source=name, targets=[edge.target for edge in fired])
     return [edge for edge in node.outgoing if edge.target in decision.targets]
 

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from runtime.branches import Branches
+from runtime.invocation import Invocation
 from runtime.records import Record
-from runtime.scope import Scope
 from runtime.values import Value
 from structures.edges import decide
 from structures.graph import Edge, Loop, Plan
@@ -35,16 +35,16 @@ class _Round:
 class Scheduler:
     """The state of one invocation of one graph."""
 
-    def __init__(self, plan: Plan, scope: Scope, *, collect: bool = False) -> None:
+    def __init__(self, plan: Plan, structure: Invocation, *, collect: bool = False) -> None:
         self._plan = plan
-        self._scope = scope
-        self._structure = scope.invocation
+        self._structure = structure
         self._collect = collect
         self._branches = Branches()
         self._arrived: dict[Edge, _Carried] = {}
         self._undecided = {name: len(node.incoming) for name, node in plan.nodes.items()}
         self._rounds = {loop: _Round(loop.size) for loop in plan.loops.values()}
         self._repeats: Counter[Edge] = Counter()
+        self._decisions: Counter[str] = Counter()
         self._skipped: deque[str] = deque()
         self._records: dict[str, Record] = {}
         self.values: dict[str, Value] = {}
@@ -65,7 +65,10 @@ class Scheduler:
         )
         assert structure.nodes is not None
         structure.nodes[name] = self.values[name] = value
-        fired = await decide(self._scope, node, value, self._repeats) if node.decides else node.outgoing
+        fired = node.outgoing
+        if node.decides:
+            self._decisions[name] += 1
+            fired = await decide(structure, node, value, self._repeats, self._decisions[name])
         if not fired:
             self.ends.add(name)
         self._finish(name, dict.fromkeys(fired, value))

@@ -76,7 +76,7 @@ class Structure(Runnable[OutputT]):
         return to_mermaid(self)
 
     async def _execute(self, scope: Scope) -> Value:
-        scheduler = Scheduler(self._plan(), scope, collect=self._collect)
+        scheduler = Scheduler(self._plan(), scope.invocation, collect=self._collect)
         await scheduler.run()
         if self._output is None:
             return self._gather({name: scheduler.values[name] for name in self._nodes if name in scheduler.ends})

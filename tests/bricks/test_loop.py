@@ -4,7 +4,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from bricks import Brick, File, InvalidOutput, Model
+from bricks import Brick, File, InvalidOutput, Model, run_agent_loop
 from bricks.providers import ContextOverflowError, ModelReply, RateLimitError, RefusalError, ServerError
 from bricks.testing import ScriptedProvider, call
 from runtime import ConfigError, Context, InvalidValue, LimitReached, RunFailed, RunStopped, Runtime, ToolCall, Usage
@@ -222,6 +222,24 @@ async def test_overflow_then_drops_the_oldest_turns_and_keeps_the_task():
     assert result.output == "read them all"
     assert len(tool_texts(result)) == 12
     assert of_type(result, "context:trimmed")[-1].dropped_turns >= 8
+
+
+async def test_overflow_keeps_the_last_of_several_opening_messages():
+    provider = ScriptedProvider(
+        limited_to(1100, lambda request: call("x" * 600) if next(turns) < 3 else request.messages[2].text)
+    )
+    turns, messages = iter(range(9)), ["hello", {"role": "assistant", "content": "hi"}, "the task"]
+    result = await run_agent_loop(provider=provider, model="m", messages=[*messages[:2], "x" * 800, *messages[1:]])
+    assert result.output == "the task"
+
+
+async def test_a_fallback_model_is_not_sent_less_because_the_first_overflowed():
+    def read() -> str:
+        return "x" * 50_000
+
+    small = ScriptedProvider(limited_to(100, lambda request: call("read")))
+    large = ScriptedProvider(lambda request: str(len(request.messages[-1].text)))
+    assert (await Brick("b", model=[small, large], tools=[read]).run("go")).output == "50000"
 
 
 async def test_a_task_that_cannot_fit_fails_with_the_overflow():

@@ -69,6 +69,24 @@ async def test_methods_partials_and_callable_objects_are_tools():
     assert (await calling("b", *calls, tools=tools).run("go")).output == "7|b|8"
 
 
+async def test_what_a_partial_binds_is_hidden_from_the_model():
+    def send(text: str, api_key: str) -> None: ...
+
+    bound = tool(functools.partial(send, api_key="SECRET"))
+    assert (list(bound.schema.json_schema["properties"]), bound.schema.description) == (["text"], "")
+    assert "Extra inputs" in (await calling("b", call("send", text="a", api_key="b"), tools=[bound]).run("go")).output
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_awaiting_a_cancelled_task_is_a_tools_error_and_cancels_nobody():
+    async def careless() -> None:
+        task = asyncio.create_task(asyncio.sleep(60))
+        task.cancel()
+        await task
+
+    assert "had been cancelled" in (await calling("b", call("careless"), tools=[careless]).run("go")).output
+
+
 async def test_every_mistake_goes_back_to_the_model_as_that_calls_result():
     def divide(a: int, b: int) -> float:
         return a / b
@@ -199,6 +217,7 @@ def pay(amount: int): ...
         (lambda: tool(pay, timeout=-1), "timeout"),
         (lambda: tool(pay, result_trust="maybe"), "result_trust"),
         (lambda: tool(pay, need_approval=True), "no option 'need_approval'"),
+        (lambda: tool(pay, needs_approval=lambda amt: amt == 5), "asks for 'amt'"),
         (lambda: tool(pay, needs_approval="yes"), "must be a function"),
         (lambda: tool(pay, needs_approval=lambda amount, total: True), "asks for 'total'"),
     ],

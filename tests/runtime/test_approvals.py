@@ -1,12 +1,13 @@
 import asyncio
 import contextlib
+import functools
 
 import anyio
 import pytest
 
 from bricks import tool
 from bricks.testing import call
-from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Untrusted
+from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Untrusted, scope
 from structures import Structure, for_each, parallel, router, sequence
 from tests.support.scripts import calling, echo, of_type, scripted, tool_texts
 
@@ -110,8 +111,43 @@ async def test_approval_can_depend_on_the_arguments(gate):
     assert [request.input for request in result.pending] == [{"amount": "50"}]
 
 
-async def test_renaming_a_tool_keeps_its_gate(pay):
-    assert (await calling("b", call("send", amount=1), tools=[tool(pay, name="send")]).run("go")).status == "paused"
+@pytest.mark.parametrize(
+    "wrap", [tool, functools.partial, lambda pay: functools.wraps(pay)(lambda **given: pay(**given))]
+)
+async def test_a_wrapped_tool_keeps_its_gate_and_cannot_be_a_node(pay, paid, wrap):
+    brick = calling("b", call("pay", amount=1), tools=[wrap(pay)])
+    paused = await brick.run("go")
+    assert paid == []
+    assert (await brick.resume(paused, decisions={paused.pending[0].id: True})).output == "paid 1"
+    with pytest.raises(ConfigError, match="cannot be a node"):
+        sequence("s", wrap(pay))
+
+
+async def test_a_pause_does_not_wait_for_ever_on_a_sibling_that_needs_its_callers_lock(payer, monkeypatch):
+    monkeypatch.setattr(scope, "STALL_SECONDS", 0.05)
+    lock = anyio.Lock()
+
+    async def locked(text):
+        async with lock:
+            return text
+
+    async def holding():
+        async with lock:
+            await payer.run("x")
+
+    async def both(text):
+        await anyio.gather(holding(), sequence("other", locked).run(text))
+
+    assert (await sequence("s", both).run("go")).status == "paused"
+
+
+async def test_a_collected_failure_leaves_no_request_behind(payer):
+    async def fails(text):
+        await anyio.wait_all_tasks_blocked()
+        raise OSError
+
+    result = await parallel("s", parallel("doomed", payer, fails), payer, on_error="collect").run("go")
+    assert [request.path for request in result.pending] == ["s/payer"]
 
 
 async def test_a_turns_ungated_tool_runs_once_and_the_model_gets_both_results(pay, paid):
@@ -207,8 +243,18 @@ def reader(name="reader"):
     return calling(name, call("fetch"), tools=[fetch])
 
 
-def tainting(text):
+def tainting(text) -> Untrusted[str]:
     return Untrusted(text)
+
+
+def quoting(text):
+    raise ValueError(text)
+
+
+async def peeking(text):
+    return (await Structure("inner", output="e").add(reader()).add(echo("e")).run(text)).outputs[
+        "s/peeking/inner/reader"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -219,6 +265,12 @@ def tainting(text):
         (lambda payer: for_each("s", payer), [Untrusted("go")], "untrusted"),
         (lambda payer: sequence("s", sequence("inner", reader()), echo("e"), payer), "go", "untrusted"),
         (lambda payer: sequence("s", tainting, payer), "go", "untrusted"),
+        (lambda payer: sequence("s", peeking, payer), "go", "untrusted"),
+        (
+            lambda payer: sequence("s", parallel("p", sequence("q", reader(), quoting), on_error="collect"), payer),
+            "go",
+            "untrusted",
+        ),
         (lambda payer: parallel("s", reader(), sequence("later", echo("a"), echo("b"), payer)), "go", "trusted"),
         (lambda payer: router("s", lambda _: Untrusted("pay"), {"pay": payer}), "go", "untrusted"),
         (lambda payer: scripted("s", call("fetch"), call("payer", input="x"), tools=[fetch, payer]), "go", "untrusted"),

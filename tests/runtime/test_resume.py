@@ -6,7 +6,7 @@ from pydantic import create_model
 
 from bricks import Brick, tool
 from bricks.testing import ScriptedProvider, call
-from runtime import Completed, Context, Edit, JournalMismatch, RunError, RunFailed, Runtime
+from runtime import Completed, Context, Edit, FunctionNode, JournalMismatch, RunError, RunFailed, Runtime
 from structures import Structure, for_each, sequence
 from tests.support.scripts import calling, echo, of_type, scripted
 
@@ -148,6 +148,54 @@ async def test_a_failure_that_ended_the_run_is_tried_again(runtime):
     with pytest.raises(RunFailed):
         await team.run("go", runtime=runtime, run_id="r")
     assert (await team.resume("r", runtime=runtime)).output == "up again"
+
+
+async def test_a_handled_failure_is_not_retried_because_a_later_step_failed(runtime):
+    card, invoice = scripted("card", OSError("down"), "charged"), scripted("invoice", "invoiced")
+    mail = scripted("mail", OSError("down"), "sent")
+
+    async def checkout(text):
+        try:
+            paid = await card.run(text)
+        except RunError:
+            paid = await invoice.run(text)
+        return paid.output, (await mail.run(text)).output
+
+    team = sequence("s", checkout)
+    with pytest.raises(RunFailed):
+        await team.run("go", runtime=runtime, run_id="r")
+    assert (await team.resume("r", runtime=runtime)).output == ["invoiced", "sent"]
+
+
+async def test_a_retried_tool_replays_its_finished_children_and_carries_on_the_failed_one(runtime):
+    keys, mail = [], scripted("mail", OSError("down"), OSError("down"), "sent")
+
+    @tool(retries=2)
+    async def checkout() -> str:
+        await FunctionNode(lambda amount, ctx: keys.append(ctx.idempotency_key)).run(5)
+        return (await mail.run("receipt")).output
+
+    result = await calling("b", call("checkout"), tools=[checkout]).run("go", runtime=runtime)
+    assert (result.output, len(keys), len(of_type(result, "run:start"))) == ("sent", 1, 3)
+
+
+async def test_a_brick_in_a_condition_is_asked_anew_in_each_round_across_a_pause(runtime):
+    judge = scripted("judge", "again", "enough")
+
+    async def goes_on(value):
+        return (await judge.run("Well?")).output == "again"
+
+    team = Structure("s").add(gate()).connect("gate", "gate", when=goes_on, max_repeats=5)
+    result = await approve(team, await approve(team, await team.run("go", runtime=runtime)))
+    assert (result.status, result.usage.by_brick["s/judge"].calls) == ("done", 2)
+
+
+async def test_a_nested_bricks_own_observer_hears_the_decision_once(runtime):
+    own, outer = [], []
+    team = sequence("s", calling("gate", call("confirm"), tools=[confirm], on_run_event=own.append))
+    result = await approve(team, await team.run("go", runtime=runtime), on_run_event=outer.append)
+    assert own == [event for event in result.events if event.path == "s/gate"]
+    assert len(of_type(outer, "approval:resolved")) == 1
 
 
 def declared(first="first", field="kind", instructions="", name="s"):

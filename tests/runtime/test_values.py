@@ -1,12 +1,14 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import Annotated, Any
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from runtime import InvalidValue, RunFailed, Runtime
 from structures import parallel, sequence
+from tests.support.scripts import scripted
 
 
 @dataclass
@@ -32,6 +34,26 @@ def giving(value, annotation=None):
     return sequence("team", node)
 
 
+@dataclass
+class Twin:
+    x: int
+
+
+@dataclass
+class Solid(Point):
+    z: int
+
+
+class Aliased(BaseModel):
+    user: int = Field(0, serialization_alias="userId", validation_alias="user_id")
+    notes: dict[str, Any] = {}
+
+
+class Lossy(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+    hidden: str = Field("", exclude=True)
+
+
 NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
 
 
@@ -54,6 +76,7 @@ NOON = datetime(2026, 1, 2, 12, tzinfo=UTC)
         (["\ud800"], list[str], ["\ud800"]),
         ({"$parts": ["x" * 5000], "n": list(range(3000))}, None, {"$parts": ["x" * 5000], "n": list(range(3000))}),
         (None, None, None),
+        (Aliased(user_id=5, notes={"at": NOON}), Aliased, Aliased(user_id=5, notes={"at": "2026-01-02T12:00:00Z"})),
     ],
     ids=lambda each: type(each).__name__,
 )
@@ -61,6 +84,23 @@ def test_a_value_is_the_same_in_a_live_run_and_after_a_resume(value, annotation,
     team, runtime = giving(value, annotation), Runtime(store=tmp_path / "runs.db")
     live = team.run_sync("go", runtime=runtime)
     assert live.output == team.resume_sync(live.run_id, runtime=runtime).output == expected
+
+
+def test_a_models_answer_is_validated_once_however_its_type_dumps():
+    team = sequence("team", scripted("b", '{"cents": 5, "hidden": "kept"}', output=Lossy))
+    live = team.run_sync("go")
+    assert live.output == team.resume_sync(live).output == Lossy(cents=5, hidden="kept")
+
+
+def test_postponed_annotations_find_local_classes():
+    @dataclass
+    class Local:
+        n: int
+
+    def node(value: "Local") -> "list[Local]":
+        return [value]
+
+    assert sequence("team", node).run_sync({"n": 1}).output == [Local(1)]
 
 
 def nested(depth):
@@ -83,10 +123,14 @@ circular.append(circular)
         (nested(220), None, "nested at most 200"),
         ("five", int, "does not fit its declared type int"),
         (Login(password="hunter2"), Login, "holds a secret"),
+        ([Login(password="hunter2")], None, "holds a secret"),
+        (Twin(1), Point | Twin, "come back changed"),
+        (Solid(1, 2), Point, "come back changed"),
+        (Lossy(cents=5), Lossy, "come back changed"),
         ("é" * (16 * 2**20 + 1), None, "32 MiB"),
         (["x" * 2**20] * 33, None, "32 MiB"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_value_that_cannot_make_the_round_trip_is_refused_and_named(value, annotation, message):
     with pytest.raises(RunFailed, match=f"The result of team/node .*{message}") as caught:

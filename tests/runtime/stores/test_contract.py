@@ -21,7 +21,7 @@ from runtime import (
     Runtime,
 )
 from structures import parallel, sequence
-from tests.support.postgres import shared_server
+from tests.support.postgres import DATABASES, fresh_store
 from tests.support.scripts import calling, echo, scripted
 
 
@@ -37,8 +37,7 @@ class UsersOwn:
         return CheckpointState.model_validate_json(path.read_text()) if path.exists() else None
 
 
-DATABASES = {"sqlite": lambda folder: folder / "runs.db", "postgres": lambda folder: shared_server().new_database()}
-STORES = DATABASES | {
+OTHER_STORES = {
     "none": lambda folder: None,
     "in memory": lambda folder: InMemoryCheckpointer(),
     "files": FileCheckpointer,
@@ -46,10 +45,11 @@ STORES = DATABASES | {
 }
 
 
-@pytest.fixture(params=STORES)
+@pytest.fixture(params=[*DATABASES, *OTHER_STORES])
 async def runtime(request, tmp_path):
-    async with Runtime(STORES[request.param](tmp_path)) as runtime:
-        yield runtime
+    with fresh_store(request.param, tmp_path) as database:
+        async with Runtime(database or OTHER_STORES[request.param](tmp_path)) as runtime:
+            yield runtime
 
 
 @pytest.fixture
