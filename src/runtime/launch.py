@@ -80,12 +80,24 @@ def join_sync(scope: Scope, runnable: Runnable[Any], input: Any, options: Option
     return anyio.from_thread.run(join, scope, runnable, input, options, token=loop.token)
 
 
-async def submit(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> str:
+def queued(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> RunQueued:
+    """The event that puts a run into the queue."""
     first = _first_event(RunQueued, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
     if spans := _spans(runtime):
         first.traceparent = spans.callers_trace()
+    return first
+
+
+async def enqueue(first: RunQueued, runtime: Runtime) -> None:
+    await runtime._engine.connect()  # a wrong address is refused before anything is stored
+    await runtime._store.enqueue(first)
+    await runtime._engine.wake(first)
+
+
+async def submit(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> str:
+    first = queued(runnable, input, options, runtime)
     try:
-        await runtime._store.enqueue(first)
+        await enqueue(first, runtime)
     except RunExists:
         if options.run_id is None:
             raise

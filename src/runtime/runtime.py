@@ -17,10 +17,10 @@ from runtime.errors import ConfigError, RunBusy
 from runtime.events import Observer, RunEvent
 from runtime.options import check_callbacks, check_id, check_tags, checked_count
 from runtime.prices import PriceTable
-from runtime.records import fold, root_of
+from runtime.records import Record, fold, root_of
 from runtime.settling import check_decisions, end_without_running
 from runtime.stores import open_store
-from runtime.stores.base import RunInfo, RunState
+from runtime.stores.base import RUN_STATES, RunInfo, RunState
 from runtime.stores.checkpoints import Checkpointer
 from runtime.stores.mail import Endpoint, checked_endpoints
 from runtime.stores.reports import sum_usage
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from runtime.runnable import Runnable
 
 _CANCEL_WAIT_SECONDS = 10
+_STORING_SECONDS = 1
 
 
 class Runtime:
@@ -120,6 +121,8 @@ class Runtime:
         self, *, status: RunState | None = None, tags: Mapping[str, str] | None = None, limit: int | None = None
     ) -> list[RunInfo]:
         """The stored runs that have this status and all these tags, newest first."""
+        if status is not None and status not in RUN_STATES:
+            raise ConfigError(f"{status!r} is no status. They are {', '.join(RUN_STATES)}.")
         check_tags(tags or {})
         return await self._store.runs(status=status, tags=tags or {}, limit=limit and checked_count(limit, "limit"))
 
@@ -139,12 +142,23 @@ class Runtime:
 
         Returns False, and does nothing, if the request was decided before.
         """
-        records = fold(await self.events(run_id))
+        records = await self._once_asked(run_id, approval_id)
         verdicts = check_decisions(records, {approval_id: decision}, by)
         if not verdicts or not await self._store.post(run_id, approval_id, verdicts[approval_id]):
             return False
         await self._engine.wake(root_of(records).start)
         return True
+
+    async def _once_asked(self, run_id: str, approval_id: str) -> dict[str, Record]:
+        """An observer hears of a request just before it is stored, and may be quicker with its answer."""
+        deadline = anyio.current_time() + _STORING_SECONDS
+        while True:
+            events = await self.events(run_id)
+            records = fold(events)
+            is_asked = any(getattr(event, "approval_id", None) == approval_id for event in events)
+            if is_asked or root_of(records).finish is not None or anyio.current_time() > deadline:
+                return records
+            await anyio.sleep(0.02)
 
     async def cancel(self, run_id: str) -> bool:
         """Cancel a run from any process, and return whether it is now cancelled. It can still be resumed.

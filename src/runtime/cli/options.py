@@ -18,7 +18,15 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN_ID", help="The run, as 
 
 StoreOption = Annotated[
     str | None,
-    typer.Option("--store", metavar="PATH", help=f"Where runs are kept. By default BRICKS_STORE, or {DEFAULT_STORE}."),
+    typer.Option(
+        "--store",
+        metavar="STORE",
+        help=f"A SQLite file or postgresql:// URL. By default BRICKS_STORE, or {DEFAULT_STORE}.",
+    ),
+]
+TemporalOption = Annotated[
+    str | None,
+    typer.Option("--temporal", metavar="HOST:PORT", help="The Temporal server that hands runs to the workers."),
 ]
 TargetOption = Annotated[
     str | None,

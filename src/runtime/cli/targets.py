@@ -29,7 +29,7 @@ class Target:
     origin: dict[str, str]
     """What a run stores, so that a later command in any folder loads the same team in the same way."""
 
-    def runtime(self, store: str | None, trace: bool = False) -> Runtime:
+    def runtime(self, store: str | None, trace: bool = False, temporal: str | None = None) -> Runtime:
         """The module's own, under the flags. Its store is `--store`, else its own, else the default."""
         own = getattr(self.module, "runtime", None)
         runtime = own if isinstance(own, Runtime) else self.team._runtime or Runtime()
@@ -40,7 +40,7 @@ class Target:
             from runtime.price_files import load_prices
 
             prices = load_prices(self.origin["prices"])
-        return runtime._variant(store=store, prices=prices, tracing=trace)
+        return runtime._variant(store=store, temporal=temporal, prices=prices, tracing=trace)
 
 
 def load_target(text: str, *, model: str | None = None, prices: str | None = None, folder: str | None = None) -> Target:

@@ -7,6 +7,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_origin
 
+import anyio
 import typer
 
 from runtime.budget import Budget
@@ -38,13 +39,18 @@ def run(
     ] = None,
     prices: flag.PricesOption = None,
     store: flag.StoreOption = None,
+    temporal: flag.TemporalOption = None,
     trace: flag.TraceOption = False,
     json: flag.JsonOption = False,
     events_json: flag.EventsOption = False,
     protocol_json: flag.ProtocolOption = False,
     mask: flag.MaskOption = None,
 ) -> None:
-    """Run a team, and print its answer and its cost."""
+    """Run a team, and print its answer and its cost.
+
+    With --temporal a worker runs it, and this command follows it.
+    """
+    from runtime.cli.following import submit_and_follow
     from runtime.cli.session import Session
 
     with Session.open(ModeFlags(json, events_json, protocol_json, mask)) as session:
@@ -54,12 +60,17 @@ def run(
             budget=_budget(budget),
             tags=flag.parse_tags(tag),
         )
+        if temporal is not None and (model, prices) != (None, None):
+            raise ConfigError("With --temporal a worker runs the team. Give --model and --prices to `bricks worker`.")
         value = _read_input(input, input_json)
         loaded = load_target(target, model=model, prices=prices)
         if not input_json and get_origin(loaded.team._input_type.annotation) is list:
             raise ConfigError(f"""{loaded.team.name} takes a list. Give one such as '["a", "b"]', with --input-json.""")
-        options.runtime, options.origin = loaded.runtime(store, trace), loaded.origin
-        session.hints = Hints(options.runtime, None if has_location(options.runtime) else loaded.origin["target"])
+        options.runtime, options.origin = loaded.runtime(store, trace, temporal), loaded.origin
+        hints = Hints(options.runtime, None if has_location(options.runtime) else loaded.origin["target"])
+        session.hints = hints
+        if temporal is not None:
+            sys.exit(anyio.run(submit_and_follow, session, hints, loaded.team, value, options))
         session.drive(loaded.team, options, partial(loaded.team._run, value))
 
 

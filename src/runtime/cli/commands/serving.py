@@ -7,7 +7,6 @@ import re
 import secrets
 import sys
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 from urllib.parse import urlencode
 
@@ -22,6 +21,7 @@ from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
 from runtime.errors import ConfigError, NotFound
 from runtime.runtime import Runtime
+from runtime.stores.locations import is_missing, shown
 
 if TYPE_CHECKING:
     from runtime.cli.screen import Screen
@@ -48,6 +48,7 @@ def serve(
     model: flag.ModelOption = None,
     prices: flag.PricesOption = None,
     store: flag.StoreOption = None,
+    temporal: flag.TemporalOption = None,
     trace: flag.TraceOption = False,
 ) -> None:
     """Serve the HTTP API, the web page and the module's `hooks`, and work the queue.
@@ -60,7 +61,7 @@ def serve(
 
     out, screen, token = claim_stdout(), _open_screen(), _token()
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
-    runtime = loaded[0].runtime(store, trace)
+    runtime = loaded[0].runtime(store, trace, temporal)
     observers: Any = (*runtime._observers, partial(_announce, screen))
     runtime._observers = observers
     hooks: list[Any] = []
@@ -72,7 +73,7 @@ def serve(
     app._service.origins = {each.team.name: each.origin for each in loaded}
     for team in app._service.teams:
         screen.make_room_for(team.name)
-    lines = [f"Serving {', '.join(each.team.name for each in loaded)} from {runtime.store}"]
+    lines = [f"Serving {', '.join(each.team.name for each in loaded)} from {shown(runtime.store)}"]
     lines += [f"  POST /hooks/{hook.name} starts {hook.target.name}" for hook in hooks]
     anyio.run(_serve, app, host, port, token, lines, out, screen)
 
@@ -93,10 +94,10 @@ def ui(
     out, screen, token = claim_stdout(), _open_screen(), _token()
     location = flag.store_location(store)
     runtime = Runtime(location)
-    if "://" not in location and not Path(location).expanduser().exists():
+    if is_missing(location):
         raise NotFound(f"The store {location} does not exist. Name the one that has your runs with --store.")
     app = create_app([], runtime=runtime, authorize=TokenGuard(token, allow_host or ()).authorize)
-    anyio.run(_serve, app, host, port, token, [f"Showing {location}"], out, screen)
+    anyio.run(_serve, app, host, port, token, [f"Showing {shown(location)}"], out, screen)
 
 
 def _open_screen() -> Screen:
@@ -127,6 +128,7 @@ async def _serve(app: App, host: str, port: int, token: str, lines: list[str], o
     with catch_signals(lambda: exits.exit_now(exits.INTERRUPTED)) as scope:
         async with app._service.runtime as runtime:
             await runtime.runs(limit=1)  # a file that is no store is refused now, not at each request
+            await runtime._engine.connect()
             listener = listen(host, port)
             link = _link(listener.getsockname(), token)
             if os.environ.get("BRICKS_TOKEN"):

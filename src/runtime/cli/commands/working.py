@@ -17,6 +17,7 @@ from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
 from runtime.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
 from runtime.runtime import Runtime
+from runtime.stores import locations
 from runtime.threads import threads_left_running
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def worker(
     model: flag.ModelOption = None,
     prices: flag.PricesOption = None,
     store: flag.StoreOption = None,
+    temporal: flag.TemporalOption = None,
     trace: flag.TraceOption = False,
 ) -> None:
     """Run whatever is queued, interrupted or newly decided.
@@ -46,13 +48,13 @@ def worker(
     screen = Screen(sys.stderr)
     show_logs(screen)
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
-    teams, runtime = [each.team for each in loaded], loaded[0].runtime(store, trace)
+    teams, runtime = [each.team for each in loaded], loaded[0].runtime(store, trace, temporal)
     for team in teams:
         check_team(team, team.name)
         screen.make_room_for(team.name)
     observers: Any = (*runtime._observers, partial(_announce, screen))
     runtime._observers = observers
-    screen.say(f"Working on {', '.join(team.name for team in teams)} from {runtime.store}", "bold")
+    screen.say(f"Working on {', '.join(team.name for team in teams)} from {locations.shown(runtime.store)}", "bold")
     sys.exit(anyio.run(_work, runtime, partial(runtime.work, teams, limit=limit, until_idle=until_idle), screen))
 
 

@@ -1,0 +1,95 @@
+"""Tells Temporal which runs have work to do."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from temporalio.client import Client
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.service import RPCError
+
+from runtime.courier import logger
+from runtime.engine import Engine
+from runtime.errors import BricksError, StoreError
+from runtime.events import Opening
+from runtime.temporal import connection, thread
+from runtime.temporal.workflow import SILENCE, WAKE, WORKFLOW
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+    from runtime.runtime import Runtime
+    from runtime.worker import Worker
+
+CALL_SECONDS = 2
+"""How long a caller waits for Temporal to take note. The sender of a hook may give up after three."""
+QUIET_SECONDS = 5
+"""After a failure, how long telling Temporal is left to the workers' sweep."""
+
+
+class TemporalEngine(Engine):
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self._prefix = connection.task_queue()
+        self._client: Client | None = None
+        self._quiet_until = 0.0
+
+    def queue_of(self, team: str) -> str:
+        """Each team has its own, so a run reaches only the workers that can run it."""
+        return f"{self._prefix}/{team}"
+
+    async def client(self) -> Client:
+        if self._client is None:
+            self._client = await thread.call(connection.connect(self.address))
+        return self._client
+
+    async def connect(self) -> None:
+        await self.client()
+
+    async def wake(self, first: Opening) -> None:
+        if first.needs_deps:  # only the server that has them can run it
+            return
+        if time.monotonic() < self._quiet_until:
+            return
+        try:
+            await self.start_workflow(first.run_id, first.brick_name, signal=WAKE)
+        except BricksError as error:
+            self._quiet_until = time.monotonic() + QUIET_SECONDS
+            logger.warning("%s The run %s is stored, and a worker will find it.", error, first.run_id)
+
+    async def withdraw(self, run_id: str) -> None:
+        with suppress(BricksError):  # it may have no workflow, and one that is left finds nothing to do
+            handle = (await self.client()).get_workflow_handle(self._workflow_id(run_id))
+            await thread.call(self._tell(handle.cancel()))
+
+    async def start_workflow(self, run_id: str, team: str, signal: str | None = None) -> None:
+        """Make sure that the run has an open workflow. Without a `signal`, one that is open is left untouched."""
+        starting = (await self.client()).start_workflow(
+            WORKFLOW,
+            run_id,
+            id=self._workflow_id(run_id),
+            task_queue=self.queue_of(team),
+            task_timeout=SILENCE,
+            id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            start_signal=signal,
+        )
+        await thread.call(self._tell(starting))
+
+    def worker(
+        self, runtime: Runtime, targets: Runnable[Any] | Iterable[Runnable[Any]], limit: int, deps: Any
+    ) -> Worker:
+        from runtime.temporal.worker import TemporalWorker
+
+        return TemporalWorker(self, runtime, targets, limit, deps)
+
+    async def _tell(self, request: Awaitable[object]) -> None:
+        try:
+            await asyncio.wait_for(request, CALL_SECONDS)
+        except (RPCError, TimeoutError) as error:
+            raise StoreError(f"Temporal at {self.address} could not be told: {connection.reason(error)}.") from None
+
+    def _workflow_id(self, run_id: str) -> str:
+        return f"{self._prefix}/{run_id}"
