@@ -14,11 +14,10 @@ import anyio.to_thread
 from runtime import launch
 from runtime.courier import logger
 from runtime.errors import ConfigError, InvalidValue, StoreError
-from runtime.events import RunQueued
 from runtime.options import Options, check_callbacks
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
-from runtime.values import ANY, Untrusted
+from runtime.values import Untrusted
 from runtime.webhooks.payloads import is_form
 from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, SchemeName, json_response, open_scheme
 from runtime.webhooks.secrets import Secrets
@@ -102,7 +101,7 @@ class Hook:
         first = run_id = None
         if (input := await self._input_for(delivery)) is not None:
             options = Options(run_id=(run_id := receipt), tags={"hook": self.name}, origin=origin)
-            first = launch._first_event(RunQueued, self.target, ANY.capture(Untrusted(input), "The input"), options)
+            first = launch.queued(self.target, Untrusted(input), options, runtime)
         with anyio.CancelScope(shield=True):  # a sender that hangs up must not part the receipt from its event
             if is_new := await runtime._store.receive(receipt, first):
                 data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
