@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from runtime.runtime import Runtime
 
 POLL_SECONDS = 0.1
+OUTAGE_SECONDS = 2
 MAX_CRASHES = 4
 """A run whose owner has died this many times in a row is marked failed."""
 SUSPECT_CRASHES = 2
@@ -55,11 +56,20 @@ class Worker:
             await mail.catch_up()
 
     async def _work_runs(self, until_idle: bool) -> None:
+        has_polled = False  # a store that never answered is set up wrongly, and one that has may come back
         async with Branches() as branches:
             while True:
                 self._changed = anyio.Event()
                 was_idle = not self._active
-                for ready in await self._next_runs():
+                try:
+                    chosen, has_polled = await self._next_runs(), True
+                except StoreError as error:
+                    if not has_polled or until_idle:
+                        raise
+                    logger.warning("The queue cannot be read, and will be tried again. %s", error)
+                    await anyio.sleep(OUTAGE_SECONDS)
+                    continue
+                for ready in chosen:
                     self._active[ready.run_id] = ready
                     branches.start(self._take, ready)
                 if until_idle and was_idle and not self._active:

@@ -19,7 +19,7 @@ from bricks.coding.permissions import Permissions
 from bricks.coding.shell import TIMEOUT_SECONDS, Shell
 from bricks.coding.workspace import Workspace
 from runtime import ConfigError, Runtime, load_prices
-from runtime.cli.hosting import FinalState
+from runtime.cli.hosting import FinalState, from_anywhere
 
 PROGRAM = "bricks-agent"
 
@@ -74,7 +74,7 @@ class ResumeHint:
     """How to carry on a run that is not done, as a command that can be pasted."""
 
     def __init__(self, store: str, *, yes: bool) -> None:
-        self._flags = ["--store", str(Path(store).expanduser().resolve()), *["--yes"] * yes]
+        self._flags = ["--store", from_anywhere(store), *["--yes"] * yes]
 
     def next_steps(self, state: FinalState) -> list[str]:
         if state.run_id is None or state.status == "done":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from abc import abstractmethod
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bricks.errors import AuthError, ProviderError
@@ -120,16 +121,16 @@ class HTTPProvider(Provider):
 
     async def _post(self, request: ModelRequest, body: Json, reader: Reader) -> ModelReply:
         from bricks.providers.exchange import Exchange
-        from bricks.providers.pool import shared_client
+        from bricks.providers.pool import shared_pool
 
         self.check()
         endpoint = self._endpoint
         login = {"authorization": f"Basic {endpoint.basic_auth}"} if endpoint.basic_auth else {}
         headers = {"content-type": "application/json", **login, **self._headers()}
         exchange = Exchange(reader, self.timeout, request.on_text, charged=endpoint.service == "openrouter")
-        client = self._client or await shared_client()
         try:
-            return await exchange.run(client, self._url() + endpoint.query, headers, _encoded(body))
+            with nullcontext(self._client) if self._client else (await shared_pool()).client() as client:
+                return await exchange.run(client, self._url() + endpoint.query, headers, _encoded(body))
         except ProviderError as error:
             error.args = (self._explain(error, request),)
             error.__context__ = None  # the HTTP library's error holds the request, and with it the key

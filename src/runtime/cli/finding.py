@@ -36,6 +36,8 @@ class FoundRun:
         """The team, loaded as it was when the run began unless the flags say otherwise."""
         origin = self.stored.origin
         text = self._target or origin.get("target")
+        if text is None and "bricks-agent" in origin:
+            raise ConfigError(f"The run {self.stored.run_id!r} is the coding agent's. Use `bricks-agent --resume`.")
         if text is None:
             raise ConfigError(
                 f"The run {self.stored.run_id!r} was started from Python, so it does not say where its team is. "

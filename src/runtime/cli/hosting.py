@@ -28,6 +28,7 @@ from runtime.launch import new_run_id
 from runtime.options import Options
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
+from runtime.stores.locations import from_anywhere
 
 __all__ = [
     "Asker",
@@ -44,6 +45,7 @@ __all__ = [
     "duration",
     "flag",
     "format_cost",
+    "from_anywhere",
     "mark_of",
     "printable",
     "run_command",

@@ -41,6 +41,9 @@ class WithMemoryOutbox(Store):
     async def request_cancel(self, run_id: str) -> None:
         await self._store.request_cancel(run_id)
 
+    def _journal_here(self, run_id: str) -> Journal | None:
+        return self._store._journal_here(run_id)
+
     def _watched(self, journal: Journal) -> Journal:
         if self.mail is not None:
             journal.on_append = partial(_post, self.mail, journal.events)

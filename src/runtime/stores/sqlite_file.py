@@ -46,7 +46,10 @@ def connect(path: Path) -> sqlite3.Connection:
 
 def prepare(path: Path) -> sqlite3.Connection:
     """A connection for writing, to a store that is created if need be. Any number of processes may do this at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.parent.name == ".bricks":  # the default, which lands in whatever repository the user is in
+            (path.parent / ".gitignore").write_text("*\n")
     with ExitStack() as cleanup:
         db = sqlite3.connect(path, isolation_level=None, timeout=BUSY_SECONDS)
         cleanup.callback(db.close)

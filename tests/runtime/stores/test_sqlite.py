@@ -2,37 +2,22 @@
 
 import gc
 import shutil
-import signal
 import sqlite3
-import subprocess
-import sys
 import tempfile
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
+import anyio
 import pytest
 
 from bricks.testing import call
-from runtime import RunBusy, RunFailed, Runtime, StoreError
+from runtime import RunFailed, Runtime, StoreError, worker
 from runtime.stores import sqlite_file
 from tests.support.scripts import calling, echo, scripted, until
+from tests.support.store_processes import process, team
 
 pytestmark = pytest.mark.parametrize("anyio_backend", ["asyncio"])
-
-PRELUDE = """
-import os, sys, time
-from bricks import tool
-from bricks.testing import call
-from runtime import *
-from tests.support.scripts import calling, echo
-runtime = Runtime(store=sys.argv[1])
-def work() -> str:
-    print("working", flush=True)
-    return sys.stdin.readline().strip()
-def team(**options):
-    return calling("lead", call("b", input="x"), tools=[calling("b", call("work"), tools=[tool(work, **options)])])
-"""
 
 
 @pytest.fixture
@@ -40,64 +25,9 @@ def path(tmp_path):
     return tmp_path / "runs.db"
 
 
-@contextmanager
-def process(path, program):
-    command = [sys.executable, "-c", PRELUDE + program, path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as running:
-        try:
-            yield running
-        finally:
-            running.kill()
-
-
-def team():
-    return calling("lead", call("b", input="x"), tools=[calling("b", call("work"), tools=[work])])
-
-
-def work() -> str:
-    return "taken over"
-
-
 def change(path, sql):
     with closing(sqlite3.connect(path)) as db, db:
         db.execute(sql)
-
-
-async def test_a_blocked_or_frozen_owner_keeps_its_run_and_a_dead_one_loses_it_at_once(path):
-    runtime = Runtime(store=path)
-    with process(path, "team().run_sync('go', runtime=runtime, run_id='r')") as owner:
-        owner.stdout.readline()
-        for _ in ("blocked", "frozen"):
-            await runtime.work(team(), until_idle=True)
-            with pytest.raises(RunBusy):
-                await team().resume("r", runtime=runtime)
-            assert (await runtime.runs())[0].status == "running"
-            owner.send_signal(signal.SIGSTOP)
-    assert [run.run_id for run in await runtime.runs(status="interrupted")] == ["r"]
-    assert (await team().resume("r", runtime=runtime)).output == "taken over"
-
-
-async def test_of_processes_that_resume_at_once_one_wins(path):
-    with process(path, "print(team(needs_approval=True).run_sync('go', runtime=runtime, run_id='r').status)") as first:
-        assert first.stdout.readline() == "paused\n"
-    runtime = Runtime(store=path)
-    (request,) = await runtime.pending("r")
-    assert (request.path, request.tool_name) == ("lead/b", "work")
-    await runtime.decide("r", request.id, True)
-
-    program = """
-print("ready", flush=True); sys.stdin.readline()
-try: print(team(needs_approval=True).resume_sync("r", runtime=runtime).output)
-except RunBusy: print("busy")
-"""
-    with process(path, program) as one, process(path, program) as two:
-        for each in (one, two):
-            each.stdout.readline()
-        for each in (one, two):
-            print(file=each.stdin, flush=True)
-        said = {each.stdout.readline().strip(): each for each in (one, two)}
-        assert said.keys() == {"working", "busy"}
-        assert said["working"].communicate("once\n")[0] == "once\n"
 
 
 async def test_a_stale_owners_appends_are_refused(path):
@@ -114,47 +44,6 @@ except RunFailed as error: print(type(error.__cause__).__name__)
     assert await runtime.events("r") == result.events
 
 
-async def test_cancel_reaches_another_process(path):
-    program = """
-try: team().run_sync("go", runtime=runtime, run_id="r")
-except RunCancelled as error: print(error.result.status, flush=True); os._exit(0)
-"""
-    with process(path, program) as owner:
-        owner.stdout.readline()
-        assert await Runtime(store=path).cancel("r")
-        assert owner.stdout.readline() == "cancelled\n"
-
-
-async def test_processes_can_create_one_store_at_the_same_moment(path):
-    program = "print(flush=True); sys.stdin.readline(); print(echo('b').run_sync('go', runtime=runtime).status)"
-    with process(path, program) as a, process(path, program) as b, process(path, program) as c:
-        for each in (a, b, c):
-            each.stdout.readline()
-        for each in (a, b, c):
-            print(file=each.stdin, flush=True)
-        assert [each.stdout.readline() for each in (a, b, c)] == ["done\n"] * 3
-    assert len(await Runtime(store=path).runs()) == 3
-
-
-async def test_a_forked_child_uses_the_store_and_does_not_keep_its_dead_parents_run(path):
-    program = """
-import threading
-def work() -> str:
-    if not os.fork():
-        run = lambda: print(echo("c").run_sync("x", runtime=runtime, run_id="child").status, flush=True)
-        threading.Thread(target=run).start()
-        sys.stdin.readline()
-        os._exit(0)
-    time.sleep(600)
-team().run_sync("go", runtime=runtime, run_id="r")
-"""
-    with process(path, program) as parent:
-        assert parent.stdout.readline() == "done\n"
-        parent.kill()
-        parent.wait()
-        assert (await team().resume("r", runtime=Runtime(store=path))).output == "taken over"
-
-
 async def test_a_runtime_that_is_never_closed_loses_and_leaks_nothing(path):
     def writers():
         return sum(thread.name == "bricks-store" for thread in threading.enumerate())
@@ -169,6 +58,26 @@ async def test_a_runtime_that_is_never_closed_loses_and_leaks_nothing(path):
         assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
     with closing(sqlite_file.prepare(path)) as db:
         assert db.execute("PRAGMA synchronous").fetchone() == (2,)
+
+
+async def test_the_default_folder_keeps_itself_out_of_git(tmp_path):
+    await echo("b").run("go", runtime=Runtime(store=tmp_path / ".bricks" / "runs.db"))
+    assert (tmp_path / ".bricks" / ".gitignore").read_text() == "*\n"
+
+
+async def test_a_worker_outlasts_a_store_that_cannot_be_read_for_a_while(path, monkeypatch, caplog):
+    monkeypatch.setattr(worker, "OUTAGE_SECONDS", 0.01)
+    brick, runtime = echo("b"), Runtime(store=path)
+    await brick.submit("before", runtime=runtime)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(runtime.work, brick)
+        await until(lambda: runtime.runs(status="done"))
+        change(path, "PRAGMA user_version = 2")
+        await until(lambda: "will be tried again" in caplog.text)
+        change(path, "PRAGMA user_version = 1")
+        await brick.submit("after", runtime=runtime)
+        await until(lambda: brick.usage.totals.calls == 2)
+        tasks.cancel_scope.cancel()
 
 
 async def test_reading_creates_no_store(path):
