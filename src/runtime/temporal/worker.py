@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -42,6 +43,7 @@ class TemporalWorker(Worker):
         super().__init__(runtime, targets, limit, deps)
         self._engine = engine
         self._slots = anyio.Semaphore(limit)  # Temporal counts for each team apart
+        self._arrived: deque[Attempt] = deque()
         self._attempts: dict[str, list[Attempt]] = {}
         self._told: dict[str, float] = {}
 
@@ -50,26 +52,39 @@ class TemporalWorker(Worker):
         if not await self._ready(1) and until_idle:  # which also refuses a store that cannot be reached
             return
 
-        def hand_over(attempt: Attempt) -> None:
-            loop.call_soon(partial(begin, attempt))
-
-        def begin(attempt: Attempt) -> None:
+        def arrive(attempt: Attempt) -> None:
             if pollers.are_stopping:
                 attempt.is_settled.set_result(False)
-            elif attempt.run_id in self._attempts:  # Temporal lost sight of a run that is still going on here
-                self._attempts[attempt.run_id].append(attempt)
             else:
-                self._attempts[attempt.run_id] = [attempt]
-                branches.start(self._attend, Ready(attempt.run_id, attempt.team, 0))
+                self._arrived.append(attempt)
+                self._changed.set()
 
-        pollers = Pollers(client, {self._engine.queue_of(name): name for name in self._targets}, self._limit, hand_over)
+        queues = {self._engine.queue_of(name): name for name in self._targets}
+        pollers = Pollers(client, queues, self._limit, lambda attempt: loop.call_soon(partial(arrive, attempt)))
         async with pollers, Branches() as branches:
+            branches.start(self._dispatch, pollers, branches)
             try:
                 while await self._sweep() or not until_idle:
                     await anyio.sleep(SWEEP_SECONDS)
                     pollers.check()
             finally:
                 pollers.stop_taking()
+                self._changed.set()
+
+    async def _dispatch(self, pollers: Pollers, branches: Branches) -> None:
+        try:
+            while not pollers.are_stopping:
+                self._changed = anyio.Event()
+                while self._arrived:
+                    attempt = self._arrived.popleft()
+                    if attempt.run_id not in self._attempts:  # else Temporal lost sight of a run that goes on here
+                        branches.start(self._attend, Ready(attempt.run_id, attempt.team, 0))
+                    self._attempts.setdefault(attempt.run_id, []).append(attempt)
+                await self._changed.wait()
+        finally:
+            pollers.stop_taking()
+            for attempt in self._arrived:
+                attempt.is_settled.set_result(False)
 
     async def _sweep(self) -> bool:
         """Give each ready run a workflow, and return whether there is work left.
