@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
 import re
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from bricks.errors import (
@@ -19,6 +17,7 @@ from bricks.errors import (
     ServerError,
 )
 from runtime import jsontext
+from runtime.retry_after import seconds_to_wait
 
 _MAX_SEARCHED_CHARS = 8000
 _GATEWAY_TIMEOUTS = (504, 524)
@@ -103,14 +102,7 @@ def _cause(detail: Any, status: int | None) -> type[ProviderError]:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            seconds = float(headers[name]) / per_second
-            if 0 <= seconds < math.inf:
-                return seconds
-    from email.utils import mktime_tz, parsedate_tz
-
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(headers.get("retry-after", "")):
-            return max(mktime_tz(date) - time.time(), 0)
-    return None
+    now = time.time()
+    if (milliseconds := seconds_to_wait(headers.get("retry-after-ms", ""), now)) is not None:
+        return milliseconds / 1000
+    return seconds_to_wait(headers.get("retry-after", ""), now)

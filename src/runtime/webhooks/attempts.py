@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import random
-import re
 import time
 from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -15,6 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 import anyio
 import httpx2
 
+from runtime.retry_after import seconds_to_wait
 from runtime.stores.outbox import Attempt, Taken
 
 if TYPE_CHECKING:
@@ -104,13 +103,8 @@ async def _discard(response: httpx2.Response) -> None:
 
 
 def _retry_after(text: str, now: float) -> float | None:
-    seconds = None
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        seconds = float(text)
-    else:
-        with suppress(ValueError, OverflowError):
-            seconds = mktime_tz(date) - now if (date := parsedate_tz(text)) else None
-    return None if seconds is None else min(max(seconds, 0), LONGEST_RETRY_AFTER)
+    seconds = seconds_to_wait(text, now)
+    return None if seconds is None else min(seconds, LONGEST_RETRY_AFTER)
 
 
 def _proxy_for(origin: str) -> str | None:
