@@ -121,14 +121,15 @@ class Catalog:
         self, db: Connection, tests: list[str], parameters: list[Any], limit: int, status: RunState | None = None
     ) -> list[Entry]:
         own_tests, own_parameters = _tag_tests(self._tags)
+        # Only its owner's lock tells a running run from an interrupted one, so there SQL cannot count off the page.
+        most = "" if status in ("running", "interrupted") else f"LIMIT {limit:d}"
         cursor = db.execute(
             "SELECT key, id, name, status, created_at, updated_at, owner, pruned, last_seq, decided FROM runs "
-            f"WHERE {' AND '.join([*tests, *own_tests]) or 'TRUE'} ORDER BY key DESC",
+            f"WHERE {' AND '.join([*tests, *own_tests]) or 'TRUE'} ORDER BY key DESC {most}",
             [*parameters, *own_parameters],
         )
         entries: list[Entry] = []
         is_alive = cache(self._store.database.is_alive)
-        # Only its owner's lock tells a running run from an interrupted one, so SQL cannot count off the page.
         while len(entries) < limit and (row := cursor.fetchone()):
             entry = _entry(db, row, is_alive)
             if status in (None, entry.info.status):

@@ -13,7 +13,7 @@ from runtime.events import Opening
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
 from runtime.server.access import Access
-from runtime.server.catalog import Catalog
+from runtime.server.catalog import Catalog, Entry, opening_of
 from runtime.server.deps import Loan
 from runtime.stores.sql import SqlStore
 from runtime.team import check_team
@@ -60,6 +60,11 @@ class Visit:
         is_own = (first.origin or {}).get("caller") == self.access.own("caller")
         if first.needs_deps and is_own and self.access.deps is not None:
             self.service.loans[first.run_id] = Loan(self.access.deps)
+
+    async def lend_deps_if_lacking(self, entry: Entry) -> None:
+        """After a restart, a caller that only waits for its run is enough to set it going again."""
+        if entry.is_active and self.access.deps is not None and entry.info.run_id not in self.service.loans:
+            self.lend_deps(opening_of(await self.catalog.record(entry)))
 
 
 def url_under(request: Request, *steps: str, **query: Any) -> str:

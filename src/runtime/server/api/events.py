@@ -35,6 +35,7 @@ async def follow_events(visit: Visit) -> Response:
         after = int(last)
     if after >= entry.last_seq and not entry.is_active:
         return Response(status_code=204)  # which tells an EventSource not to connect again
+    await visit.lend_deps_if_lacking(entry)
     return _EventStream(visit, entry, after)
 
 

@@ -63,6 +63,7 @@ async def describe(visit: Visit, run_id: str) -> dict[str, Any]:
     entry = await visit.catalog.find(run_id)
     if entry.info.pruned:
         return entry.to_dict()
+    await visit.lend_deps_if_lacking(entry)
     state = await visit.catalog.state(entry, await visit.catalog.record(entry))
     return entry.to_dict() | state.model_dump(mode="json")
 

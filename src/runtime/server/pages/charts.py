@@ -60,6 +60,9 @@ def stacked_days(groups: list[Group], first: date, count: int) -> list[Day]:
 def axis(highest: Decimal) -> list[Decimal]:
     """Five round amounts from zero, of which the last is at least `highest`."""
     quarter = EXACT.divide(highest or 1, 4)
-    steps = (EXACT.scaleb(Decimal(each), quarter.adjusted()) for each in ("1", "1.5", "2", "3", "4", "5", "8", "10"))
+    steps = (
+        EXACT.scaleb(Decimal(each), quarter.adjusted())
+        for each in ("1", "1.2", "1.5", "2", "2.5", "3", "4", "5", "6", "8", "10")
+    )
     step = next(each for each in steps if each >= quarter)
     return [EXACT.multiply(step, number) for number in range(5)]

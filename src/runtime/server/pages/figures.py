@@ -6,6 +6,7 @@ import json
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 from typing import Any
 
+from runtime.budget import Budget
 from runtime.cli.text import in_full, printable
 from runtime.files import text_and_files
 from runtime.money import EXACT, plain
@@ -18,6 +19,16 @@ def dollars(amount: Decimal, rounding: str = ROUND_HALF_UP) -> str:
     """Cents from a dollar up, and below that enough places to show that it is not nothing."""
     places = 2 if not amount or amount >= 1 else max(4, 1 - amount.adjusted())
     return f"${amount.quantize(EXACT.scaleb(1, -places), rounding, EXACT):,f}"
+
+
+def round_dollars(amount: Decimal) -> str:
+    """An amount that someone chose, such as a budget or a mark on an axis."""
+    return f"${amount:,.{max(2, len(plain(amount).partition('.')[2]))}f}"
+
+
+def limits(budget: Budget) -> str:
+    text = str(budget.model_copy(update={"key": None}))
+    return text if budget.cost is None else text.replace(f"${plain(budget.cost)}", round_dollars(budget.cost), 1)
 
 
 def cost(totals: Totals) -> str:

@@ -54,7 +54,7 @@ def _node(records: list[Record], run_status: RunState, usage: UsageReport) -> No
     """`records` are all the invocations at one path: a loop's rounds, or a list's items."""
     start = records[0].start
     status = min((status_of(each, run_status) for each in records), key=_MOST_URGENT_FIRST.index)
-    shape = start.shape or Shape(nodes={})
+    shape = start.shape or Shape(nodes={}, edges=[])
     below: dict[str, list[Record]] = {name: [] for name in shape.nodes}
     for record in records:
         for child in record.children:

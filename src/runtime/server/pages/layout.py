@@ -12,8 +12,8 @@ import networkx
 from runtime.server.pages.graph import Link, Node
 
 MAX_LABEL = 28
-_HEIGHT, _HEADER, _PADDING = 50, 36, 14
-_COLUMN_GAP, _ROW_GAP, _LANE = 46, 14, 14
+_HEIGHT, _HEADER, _PADDING, _MARGIN = 50, 36, 14, 24
+_COLUMN_GAP, _ROW_GAP, _LANE = 50, 14, 18
 _LETTER = 7.6
 
 
@@ -27,6 +27,8 @@ class Box:
     height: float
     x: float = 0
     y: float = 0
+    column_left: float = 0
+    column_right: float = 0
     label: str = ""
     boxes: list[Box] = field(default_factory=list)
     lines: list[tuple[Link, str]] = field(default_factory=list)
@@ -48,14 +50,16 @@ def lay_out(node: Node) -> Box:
         return Box(node, max(label_width + 44, 150), _HEIGHT, label=label)
     boxes = {child.name: lay_out(child) for child in node.children}
     columns, routes = _columns(boxes, [link for link in node.links if not link.is_loop])
-    right, bottom = _place(columns)
-    frame = Box(node, max(right + _PADDING, label_width + 220), bottom + _PADDING, label=label, boxes=[*boxes.values()])
+    least_width = label_width + 150 + _LETTER * (len(node.pattern or "") + 5 * (len(node.call_ids) > 1))
+    frame = Box(node, *_place(columns, least_width), label=label, boxes=[*boxes.values()])
     frame.lines = [(link, _forward_path(route)) for link, route in routes.items()]
-    edges = {box: (min(b.x for b in column), max(b.right for b in column)) for column in columns for box in column}
+    lane = 0.0
     for link in (link for link in node.links if link.is_loop):
         source, target = boxes[link.source], boxes[link.target]
-        frame.lines.append((link, _loop_path(source, target, edges[source][1], edges[target][0], frame.height)))
-        frame.height += _LANE
+        passed = [b for column in columns for b in column if target.column_left <= b.column_left <= source.column_left]
+        lane = max([lane, *(box.y + box.height for box in (*passed, source, target))]) + _LANE
+        frame.lines.append((link, _loop_path(source, target, lane)))
+        frame.height = max(frame.height, lane + _PADDING)
     return frame
 
 
@@ -83,32 +87,35 @@ def _columns(boxes: dict[str, Box], links: list[Link]) -> tuple[list[list[Box]],
     return columns, routes
 
 
-def _place(columns: list[list[Box]]) -> tuple[float, float]:
-    """Returns the right and bottom edges of it all."""
+def _place(columns: list[list[Box]], least_width: float) -> tuple[float, float]:
+    """Returns the width and height of the frame around them."""
     heights = [sum(box.height + _ROW_GAP for box in column) - _ROW_GAP for column in columns]
-    x = _PADDING + 10.0
-    for column, height in zip(columns, heights, strict=True):
-        y, width = _HEADER + (max(heights) - height) / 2, max(box.width for box in column)
+    widths = [max(box.width for box in column) for column in columns]
+    inner = sum(widths) + _COLUMN_GAP * (len(columns) - 1)
+    outer = max(inner + 2 * _MARGIN, least_width)
+    x = (outer - inner) / 2
+    for column, width, height in zip(columns, widths, heights, strict=True):
+        y = _HEADER + (max(heights) - height) / 2
         for box in column:
-            box.width = box.width or width
-            box.x, box.y = x + (width - box.width) / 2, y
+            box.x, box.y, box.column_left, box.column_right = x + (width - box.width) / 2, y, x, x + width
             y += box.height + _ROW_GAP
         x += width + _COLUMN_GAP
-    return x - _COLUMN_GAP + 10, _HEADER + max(heights)
+    return outer, _HEADER + max(heights) + _PADDING
 
 
 def _forward_path(route: list[Box]) -> str:
+    """It bends only between columns, where there is no box to cross."""
     path = f"M{route[0].right:g} {route[0].middle:g}"
     for before, after in pairwise(route):
-        bend, end = (before.right + after.x) / 2, after.x - 2
-        path += f"C{bend:g} {before.middle:g} {bend:g} {after.middle:g} {end - 6:g} {after.middle:g}"
-        path += f"H{after.right if after.node is None else end:g}"
-    return path
+        start, end = before.column_right, after.column_left - 8
+        bend = (start + end) / 2
+        path += f"H{start:g}C{bend:g} {before.middle:g} {bend:g} {after.middle:g} {end:g} {after.middle:g}"
+    return f"{path}H{route[-1].x - 2:g}"
 
 
-def _loop_path(source: Box, target: Box, right: float, left: float, lane: float) -> str:
-    """Out beside the source's column, back below everything, and up beside the target's."""
-    right, left = right + 14, left - 17
+def _loop_path(source: Box, target: Box, lane: float) -> str:
+    """Out beside the source's column, back below the boxes between, and up beside the target's."""
+    right, left = source.column_right + 14, target.column_left - 19
     return (
         f"M{source.right:g} {source.middle + 12:g}H{right - 6:g}q6 0 6 6V{lane - 6:g}q0 6 -6 6"
         f"H{left + 6:g}q-6 0 -6 -6V{target.middle + 18:g}q0 -6 6 -6H{target.x - 2:g}"

@@ -62,7 +62,8 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    own = (figures.cost, figures.dollars, figures.exact_cost, figures.percent, figures.shown, figures.whole_json)
-    templates.filters |= {each.__name__: each for each in (*own, text.brief, text.counted, text.duration)}
+    money = (figures.cost, figures.dollars, figures.exact_cost, figures.limits, figures.round_dollars)
+    others = (figures.percent, figures.shown, figures.whole_json, text.brief, text.counted, text.duration)
+    templates.filters |= {each.__name__: each for each in (*money, *others)}
     templates.filters["number"] = "{:,}".format
     return templates

@@ -60,6 +60,7 @@ async def run(visit: Visit) -> Response:
         groups = await visit.catalog.cost(Selection(visit.run_id), ["brick"], _ALL_ROWS)
         return await render(visit, "pruned.html", entry=entry, by_brick=charts.ranked(groups, 0))
     record = await visit.catalog.record(entry)
+    await visit.lend_deps_if_lacking(entry)
     is_lacking_deps = opening_of(record).needs_deps and visit.run_id not in visit.service.loans
     is_waiting = entry.is_active and entry.info.status != "running"
     return await render(
