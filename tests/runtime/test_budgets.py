@@ -31,10 +31,9 @@ async def stopped(run):
     return raised.value.result
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-async def runtime(request, tmp_path):
-    store = tmp_path / "runs.db" if request.param == "sqlite" else None
-    async with Runtime(store=store, price_table=A_DOLLAR_A_TOKEN) as runtime:
+@pytest.fixture
+async def runtime(database_or_none):
+    async with Runtime(database_or_none, price_table=A_DOLLAR_A_TOKEN) as runtime:
         yield runtime
 
 
@@ -223,8 +222,8 @@ async def test_a_run_cancelled_while_it_waits_for_a_key_holds_nothing(runtime):
     assert "$15, 15 tokens and 1 call spent" in result.stop_reason
 
 
-async def test_pruning_leaves_a_keys_spending(tmp_path):
-    async with Runtime(store=tmp_path / "runs.db") as runtime:
+async def test_pruning_leaves_a_keys_spending(database):
+    async with Runtime(database) as runtime:
         await echo("one").run("go", runtime=runtime, budget=Budget(calls=1, key="acme"))
         assert await runtime.prune() == 1
         await stopped(echo("one").run("go", runtime=runtime, budget=Budget(calls=1, key="acme")))

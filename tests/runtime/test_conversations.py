@@ -9,9 +9,9 @@ from structures import sequence
 from tests.support.scripts import calling, echo, scripted
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-async def runtime(request, tmp_path):
-    async with Runtime(store=tmp_path / "runs.db" if request.param == "sqlite" else None) as runtime:
+@pytest.fixture
+async def runtime(database_or_none):
+    async with Runtime(database_or_none) as runtime:
         yield runtime
 
 
@@ -110,11 +110,11 @@ async def test_overflow_drops_the_oldest_turns_of_the_conversation(runtime):
     assert (await say(scripted("b", reply), runtime, *"abcde")).output == "c"
 
 
-async def test_a_conversation_outlives_its_process_and_its_pruned_runs(tmp_path):
-    async with Runtime(store=tmp_path / "runs.db") as runtime:
+async def test_a_conversation_outlives_its_process_and_its_pruned_runs(database):
+    async with Runtime(database) as runtime:
         await say(recaller(), runtime, "a")
         assert await runtime.prune() == 1
-    async with Runtime(store=tmp_path / "runs.db") as runtime:
+    async with Runtime(database) as runtime:
         ids = [await recaller().submit(text, runtime=runtime, conversation="c") for text in "bcd"]
         await runtime.work(recaller(), until_idle=True)
         assert (await recaller().resume(ids[-1], runtime=runtime)).output == "a+b+c+d"

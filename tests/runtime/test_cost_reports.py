@@ -13,8 +13,8 @@ from tests.support.billed_runs import PRICES, acme, clock_at
 
 
 @pytest.fixture
-async def runtime(tmp_path):
-    async with Runtime(store=tmp_path / "runs.db", price_table=PRICES) as runtime:
+async def runtime(database):
+    async with Runtime(database, price_table=PRICES) as runtime:
         yield runtime
 
 
@@ -41,10 +41,10 @@ async def test_done_failed_paused_and_pruned_runs_all_count(runtime):
     }
 
 
-async def test_the_stored_bill_is_the_results_to_the_last_digit(tmp_path):
+async def test_the_stored_bill_is_the_results_to_the_last_digit(database):
     prices = {"acme:small": Price(input=Decimal(1) / 3, output="0.000000000007")}
     team = sequence("team", for_each("each", acme("a", usage=(997, 13))), acme("b", "mystery"), acme("c", usage=None))
-    async with Runtime(store=tmp_path / "runs.db", price_table=prices) as runtime:
+    async with Runtime(database, price_table=prices) as runtime:
         result = await team.run(["go"] * 30, runtime=runtime)
         stored = await runtime.usage()
     assert stored.to_dict() == result.usage.to_dict()

@@ -13,8 +13,8 @@ from tests.support.scripts import calling, echo, scripted, until
 
 
 @pytest.fixture
-async def runtime(tmp_path):
-    async with Runtime(store=tmp_path / "runs.db") as runtime:
+async def runtime(database):
+    async with Runtime(database) as runtime:
         yield runtime
 
 
@@ -112,11 +112,11 @@ async def test_runs_that_fail_stop_or_do_not_fit_hold_up_no_other(runtime, caplo
     assert "no longer fits" in caplog.text
 
 
-def test_a_run_that_exits_the_worker_is_not_queued_again(tmp_path):
+def test_a_run_that_exits_the_worker_is_not_queued_again(database):
     def quits(text):
         sys.exit(2)
 
-    team, runtime = sequence("team", quits), Runtime(store=tmp_path / "runs.db")
+    team, runtime = sequence("team", quits), Runtime(database)
     anyio.run(lambda: team.submit("go", runtime=runtime, run_id="r"))
     with pytest.raises(SystemExit):
         anyio.run(runtime.work, team)

@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -14,6 +15,7 @@ import psycopg
 import pytest
 
 PASSWORD = "hunter2-of-the-tests"
+DATABASES = ("sqlite", "postgres")
 _MISSING = "PostgreSQL's server programs are not installed. Run scripts/install-postgres."
 
 
@@ -97,6 +99,22 @@ def execute(url, sql, parameters=None):
     with psycopg.connect(url, autocommit=True, options="-c search_path=bricks") as connection:
         cursor = connection.execute(sql, parameters)
         return cursor.fetchall() if cursor.description else []
+
+
+@contextmanager
+def fresh_store(kind, folder):
+    """The location of an empty store of one of `DATABASES`. Any other kind is no store."""
+    if kind != "postgres":
+        yield folder / "runs.db" if kind == "sqlite" else None
+        return
+    url = shared_server().new_database()
+    yield url
+    shared_server().drop_database(url)
+
+
+def only_on(kind):
+    """Confines a test that takes the `database` fixture to one kind."""
+    return pytest.mark.parametrize("database", [kind], indirect=True)
 
 
 def shared_server():

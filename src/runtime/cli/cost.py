@@ -20,6 +20,7 @@ from runtime.errors import ConfigError, NotFound
 from runtime.options import check_id, check_tags
 from runtime.prices import checked_key, listed_price
 from runtime.stores import open_store
+from runtime.stores.locations import is_missing
 from runtime.stores.reports import DIMENSIONS, Group, Selection, Tariff, group_calls
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def cost(
     tariff = _tariff(reprice, prices)
     location = store_location(store)
     stored = open_store(location)
-    if not Path(location).exists():
+    if is_missing(location):
         raise NotFound(f"The store {location} does not exist. Name the one that has your runs with --store.")
 
     def report(db: Connection) -> None:

@@ -15,6 +15,7 @@ from runtime.approvals import ApprovalRequest
 from runtime.cli.options import DEFAULT_STORE, store_location
 from runtime.cli.state import FinalState, has_location
 from runtime.runtime import Runtime
+from runtime.stores.locations import from_anywhere, is_url
 
 
 class Hints:
@@ -70,8 +71,10 @@ def describe_request(request: ApprovalRequest) -> list[str]:
 
 
 def _store_flag(location: str) -> list[str]:
-    places = [Path(each).expanduser().resolve() for each in (location, store_location(None), DEFAULT_STORE)]
-    return [] if len(set(places)) == 1 else ["--store", str(places[0])]
+    places = [from_anywhere(each) for each in (location, store_location(None), DEFAULT_STORE)]
+    if is_url(location) and places[0] == places[1]:
+        return []  # BRICKS_STORE has the password, which a flag would lack
+    return [] if len(set(places)) == 1 else ["--store", places[0]]
 
 
 def _program() -> list[str]:

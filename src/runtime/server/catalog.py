@@ -14,9 +14,9 @@ from runtime.events import Opening
 from runtime.records import Record, fold, root_of
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.database import Connection
-from runtime.stores.reports import Group, Selection, group_calls
+from runtime.stores.reports import _SUMS, Group, Selection, _tally, group_calls
 from runtime.stores.sql import SqlStore
-from runtime.usage import Totals, sum_totals
+from runtime.usage import Totals
 
 _HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE run = runs.key AND tags.name = ? AND value = ?)"
 
@@ -113,7 +113,7 @@ class Catalog:
     def _key(self, db: Connection, run_id: str) -> int:
         tests, parameters = _tag_tests(self._tags)
         sql = f"SELECT key FROM runs WHERE {' AND '.join(['id = ?', *tests])}"
-        if row := db.execute(sql, [run_id, *parameters]).fetchone():
+        if run_id.isprintable() and (row := db.execute(sql, [run_id, *parameters]).fetchone()):
             return int(row[0])
         raise NotFound(f"There is no run {run_id!r:.220}.")
 
@@ -121,35 +121,46 @@ class Catalog:
         self, db: Connection, tests: list[str], parameters: list[Any], limit: int, status: RunState | None = None
     ) -> list[Entry]:
         own_tests, own_parameters = _tag_tests(self._tags)
-        # Only its owner's lock tells a running run from an interrupted one, so there SQL cannot count off the page.
+        # Only its owner's lock tells a running run from an interrupted one, so SQL cannot count off such a page.
         most = "" if status in ("running", "interrupted") else f"LIMIT {limit:d}"
-        cursor = db.execute(
+        rows = db.execute(
             "SELECT key, id, name, status, created_at, updated_at, owner, pruned, last_seq, decided FROM runs "
             f"WHERE {' AND '.join([*tests, *own_tests]) or 'TRUE'} ORDER BY key DESC {most}",
             [*parameters, *own_parameters],
-        )
-        entries: list[Entry] = []
+        ).fetchall()
         is_alive = cache(self._store.database.is_alive)
-        while len(entries) < limit and (row := cursor.fetchone()):
-            entry = _entry(db, row, is_alive)
-            if status in (None, entry.info.status):
-                entries.append(entry)
-        return entries
+        found = ((row, _status(row[3], row[6], is_alive)) for row in rows)
+        kept = [(row, state) for row, state in found if status in (None, state)][:limit]
+        if not kept:
+            return []
+        keys = ", ".join(f"{row[0]:d}" for row, _ in kept)
+        tags, totals = _tags_of(db, keys), _totals_of(db, keys)
+        return [_entry(row, state, tags.get(row[0], {}), totals.get(row[0], Totals())) for row, state in kept]
 
 
-def _entry(db: Connection, row: Sequence[Any], is_alive: Callable[[str], bool]) -> Entry:
-    key, run_id, name, status, created_at, updated_at, owner, pruned, last_seq, decided = row
+def _status(stored: RunState, owner: str | None, is_alive: Callable[[str], bool]) -> RunState:
+    return "interrupted" if stored == "running" and not (owner and is_alive(owner)) else stored
+
+
+def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str], totals: Totals) -> Entry:
+    _, run_id, name, _, created_at, updated_at, _, pruned, last_seq, decided = row
+    created, updated = (datetime.fromtimestamp(each, UTC) for each in (created_at, updated_at))
     info = RunInfo(
-        run_id=run_id,
-        name=name,
-        status="interrupted" if status == "running" and not (owner and is_alive(owner)) else status,
-        created_at=datetime.fromtimestamp(created_at, UTC),
-        updated_at=datetime.fromtimestamp(updated_at, UTC),
-        tags=dict(db.execute("SELECT name, value FROM tags WHERE run = ?", (key,)).fetchall()),
-        pruned=pruned,
+        run_id=run_id, name=name, status=status, created_at=created, updated_at=updated, tags=tags, pruned=pruned
     )
-    totals = sum_totals(group.actual for group in group_calls(db, Selection(run_id), ["run"]))
     return Entry(info, totals, last_seq, bool(decided))
+
+
+def _tags_of(db: Connection, keys: str) -> dict[int, dict[str, str]]:
+    tags: dict[int, dict[str, str]] = {}
+    for key, name, value in db.execute(f"SELECT run, name, value FROM tags WHERE run IN ({keys})").fetchall():
+        tags.setdefault(key, {})[name] = value
+    return tags
+
+
+def _totals_of(db: Connection, keys: str) -> dict[int, Totals]:
+    rows = db.execute(f"SELECT run, {_SUMS} FROM calls WHERE run IN ({keys}) GROUP BY run").fetchall()
+    return {row[0]: _tally(row[1:]).totals() for row in rows}
 
 
 def _tag_tests(tags: Mapping[str, str]) -> tuple[list[str], list[Any]]:

@@ -46,5 +46,5 @@ class Leases:
 
 
 def release(db: Connection, run_id: str, lease: str) -> None:
-    sql = "UPDATE runs SET owner = NULL, lease = NULL, cancel_requested = 0 WHERE id = ? AND lease = ?"
+    sql = "UPDATE runs SET owner = NULL, lease = NULL, has_turn = 0, cancel_requested = 0 WHERE id = ? AND lease = ?"
     db.execute(sql, (run_id, lease))

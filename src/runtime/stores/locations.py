@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 from runtime.errors import ConfigError
@@ -36,6 +37,16 @@ def bad_url() -> ConfigError:
         f"The store's URL cannot be read. Write it as {URL_FORM}, with only libpq's settings after a `?`. "
         "Within a name or password, write @ as %40, / as %2F and % as %25."
     )
+
+
+def from_anywhere(location: str) -> str:
+    """How a printed command names the store, whatever folder it is pasted in."""
+    return shown(location) if is_url(location) else str(Path(location).expanduser().resolve())
+
+
+def is_missing(location: str) -> bool:
+    """Whether it is a file that does not exist."""
+    return not is_url(location) and not Path(location).expanduser().exists()
 
 
 def shown(store: object) -> str:

@@ -19,6 +19,7 @@ TABLES = (
         pruned INTEGER NOT NULL DEFAULT 0,
         needs_deps INTEGER NOT NULL DEFAULT 0,
         conversation TEXT,
+        has_turn INTEGER NOT NULL DEFAULT 0,          -- its owner has taken the turn, whatever its status says yet
         turns_before INTEGER                          -- how much of the conversation it sees; set when it starts
     )""",
     "CREATE INDEX runs_by_conversation ON runs (conversation, status) WHERE conversation IS NOT NULL",

@@ -76,7 +76,7 @@ class SqlStore(Store):
             return is_new
 
         batch = Batch([] if first is None else [first])
-        return await self.database.write(receive)
+        return await self.database.write(receive, receipt)
 
     async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
         def claim(db: Connection) -> _StoredRun:
@@ -88,13 +88,14 @@ class SqlStore(Store):
                 raise run_busy(run_id)
             if purpose == "work" and run.status not in ("queued", "running") and not run.decided:
                 raise run_busy(run_id)
-            if run.conversation is not None and purpose != "amend" and run.status != "done":
+            has_turn = run.conversation is not None and purpose != "amend" and run.status != "done"
+            if has_turn and run.conversation is not None:
                 take_turn(db, run.conversation, run.key)
             crashes = run.crashes + (run.owner is not None)
             db.execute(
                 "UPDATE runs SET owner = ?, lease = ?, epoch = COALESCE(?, epoch), by_epoch = ?, crashes = ?, "
-                "cancel_requested = 0 WHERE key = ?",
-                (self.database.owner(), lease, epoch, int(epoch is not None), crashes, run.key),
+                "has_turn = ?, cancel_requested = 0 WHERE key = ?",
+                (self.database.owner(), lease, epoch, int(epoch is not None), crashes, int(has_turn), run.key),
             )
             return run._replace(crashes=crashes)
 

@@ -11,7 +11,8 @@ from runtime.stores.dialect import lock
 
 OTHER_TURN = (
     "SELECT id FROM runs other WHERE other.conversation = runs.conversation AND other.key != runs.key AND ("
-    "other.status IN ('running', 'paused') OR (other.status = 'queued' AND other.key < runs.key))"
+    "other.status IN ('running', 'paused') OR other.has_turn = 1 "
+    "OR (other.status = 'queued' AND other.key < runs.key))"
 )
 """The runs that a row of `runs` has to wait for: its conversation's open turn, and those queued before it."""
 

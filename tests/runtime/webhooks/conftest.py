@@ -10,8 +10,8 @@ def receiver():
 
 
 @pytest.fixture
-def store(tmp_path):
-    return tmp_path / "runs.db"
+def store(database):
+    return database
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import pytest
 
 from runtime import ConfigError, Runtime
 from runtime.webhooks import Hook
+from tests.support.postgres import only_on
 from tests.support.scripts import echo, of_type
 from tests.support.webhooks import OTHER_SECRET, SCHEMES, SECRET, signed
 
@@ -121,6 +122,7 @@ async def test_an_input_that_raises_leaks_nothing_and_the_retry_is_new(runtime, 
         pytest.param(413, None, SECRET, id="too large"),
     ],
 )
+@only_on("sqlite")
 async def test_bad_input_starts_nothing(runtime, store, status, payload, secret):
     hook, emitted = hook_on()
     request = signed("github", payload or b" " * (25 * 2**20 + 1), secret=secret)
@@ -148,6 +150,7 @@ async def test_a_slack_command_gets_an_empty_answer(runtime):
     assert (response.status, response.body, len(await runtime.runs())) == (200, b"", 1)
 
 
+@only_on("sqlite")
 async def test_a_store_that_cannot_be_written_makes_the_sender_try_again(store):
     store.write_text("not a database, " * 100)
     hook, emitted = hook_on()

@@ -11,13 +11,15 @@ from bricks.testing import call
 from runtime import Budget, ConfigError, Context, InMemoryCheckpointer, Price, RunError, Runtime
 from runtime.webhooks import Webhook, deliveries
 from structures import sequence
+from tests.support.postgres import DATABASES, fresh_store, only_on
 from tests.support.scripts import calling, echo, scripted, until
 from tests.support.webhooks import SECRET
 
 
-@pytest.fixture(params=["sqlite", "memory", "checkpointer"])
-def any_store(request, store):
-    return {"sqlite": store, "memory": None, "checkpointer": InMemoryCheckpointer()}[request.param]
+@pytest.fixture(params=[*DATABASES, "memory", "checkpointer"])
+def any_store(request, tmp_path):
+    with fresh_store(request.param, tmp_path) as store:
+        yield InMemoryCheckpointer() if request.param == "checkpointer" else store
 
 
 def notifying(receiver, store, events="*", **options):
@@ -151,6 +153,7 @@ async def test_a_huge_output_is_cut_and_odd_text_arrives_as_it_is(receiver, stor
     assert ("truncated" in odd, odd["data"]["output"]) == (False, "é\x00\ud800")
 
 
+@only_on("sqlite")
 async def test_an_event_is_not_stored_without_its_delivery(receiver, store):
     async with notifying(receiver, store, "run.done") as runtime:
         await echo("a").run("hi", runtime=runtime)

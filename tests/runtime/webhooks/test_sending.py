@@ -13,6 +13,7 @@ import pytest
 
 from runtime import ConfigError, NotFound, Runtime
 from runtime.webhooks import Webhook, deliveries, retry
+from tests.support.postgres import only_on
 from tests.support.scripts import echo, until
 from tests.support.webhooks import HANG, HANG_UP, OTHER_SECRET, SECRET, Receiver
 
@@ -45,6 +46,7 @@ async def test_retries_keep_the_id_and_body_and_are_signed_afresh(receiver, stor
     assert [(each.attempts, each.error, each.due_at) for each in await deliveries(runtime)] == [(3, None, None)]
 
 
+@only_on("sqlite")
 async def test_the_default_schedule_is_the_specifications(receiver, store):
     receiver.otherwise = 500
     runtime, waits = sending(receiver.url, store), []
@@ -61,6 +63,7 @@ async def test_the_default_schedule_is_the_specifications(receiver, store):
     assert (len(receiver.requests), delivery.error) == (10, "HTTP 500")
 
 
+@only_on("sqlite")
 async def test_each_secret_signs_during_a_rotation(receiver, store):
     await one_delivery(receiver.url, store, secret=[OTHER_SECRET, SECRET])
     assert receiver.requests[0].verified(SECRET) == receiver.requests[0].verified(OTHER_SECRET)
@@ -69,6 +72,7 @@ async def test_each_secret_signs_during_a_rotation(receiver, store):
 @pytest.mark.parametrize(
     ("header", "wait"), [("600", 600), ("date", 600), ("9" * 400, 86400), ("-5", 60), ("soon", 60), ("1", 60)]
 )
+@only_on("sqlite")
 async def test_retry_after_lengthens_the_wait(receiver, store, header, wait):
     header = formatdate(time.time() + 660, usegmt=True) if header == "date" else header
     receiver.answers = [(503, {"retry-after": header})]
@@ -83,6 +87,7 @@ async def test_a_429_rests_the_whole_endpoint_even_for_the_next_process(receiver
     assert (len(receiver.requests), later.status, later.attempts) == (1, "pending", 0)
 
 
+@only_on("sqlite")
 async def test_a_redirect_is_not_followed(receiver, store):
     receiver.answers = [(307, {"location": "/elsewhere"})]
     delivery = await one_delivery(receiver.url, store, schedule=[])
@@ -100,6 +105,7 @@ async def test_a_410_switches_the_endpoint_off_until_a_retry(receiver, store):
 
 
 @pytest.mark.parametrize(("answer", "error"), [(HANG, "No answer within 0.2 s"), (HANG_UP, "The request failed")])
+@only_on("sqlite")
 async def test_silence_and_a_dropped_connection_are_failed_attempts(receiver, store, answer, error):
     receiver.answers = [answer]
     delivery = await one_delivery(receiver.url, store, timeout=0.2 if answer == HANG else 15)
@@ -143,6 +149,7 @@ async def test_a_worker_sends_what_becomes_due_elsewhere_and_only_for_its_own_en
     assert [each.status for each in await deliveries(plain)] == ["pending", "delivered"]
 
 
+@only_on("sqlite")
 async def test_no_secret_or_token_reaches_the_store_or_a_log(receiver, store, caplog):
     caplog.set_level(logging.DEBUG)
     receiver.answers = [500, HANG_UP]
@@ -165,6 +172,7 @@ async def test_no_secret_or_token_reaches_the_store_or_a_log(receiver, store, ca
         assert secret not in seen
 
 
+@only_on("sqlite")
 async def test_the_environments_proxy_is_used(receiver, store, monkeypatch):
     with Receiver() as proxy:
         monkeypatch.setenv("no_proxy", "")
@@ -212,6 +220,7 @@ async def test_tags_confine_listing_and_retrying(receiver, store):
             await retry(runtime, delivery.id, tags={"tenant": "other"})
 
 
+@only_on("sqlite")
 async def test_asking_an_empty_store_creates_nothing(store):
     for runtime in (Runtime(), Runtime(store)):
         assert await deliveries(runtime) == []

@@ -18,6 +18,7 @@ from runtime.cli.text import columns, counted, printable
 from runtime.errors import ConfigError
 from runtime.events import Status
 from runtime.runtime import Runtime
+from runtime.stores import locations
 from runtime.stores.base import RunInfo, RunState
 
 _STATES: tuple[RunState, ...] = ("queued", "running", "interrupted", *get_args(Status))
@@ -48,7 +49,8 @@ def runs(
     elif shown:
         out.write(printable(_table(shown)))
     else:
-        print(printable(f"There are no {'such ' if status or tag else ''}runs in {location}."), file=out)
+        such = "such " if status or tag else ""
+        print(printable(f"There are no {such}runs in {locations.shown(location)}."), file=out)
     if len(found) > len(shown):
         print(f"These are the newest {limit}. --limit 0 lists all.", file=sys.stderr)
 

@@ -18,6 +18,7 @@ from runtime.cli.targets import load_target
 from runtime.cli.text import printable
 from runtime.errors import ConfigError
 from runtime.runtime import Runtime
+from runtime.stores import locations
 
 if TYPE_CHECKING:
     from runtime.webhooks import Delivery
@@ -49,7 +50,7 @@ def list_deliveries(
     if json:
         out.write(json_line([each.model_dump(mode="json") for each in shown]))
     else:
-        none = f"There are no {f'{status} ' if status else ''}deliveries in {runtime.store}.\n"
+        none = f"There are no {f'{status} ' if status else ''}deliveries in {locations.shown(runtime.store)}.\n"
         out.write(printable(_table(shown) if shown else none))
     if len(found) > len(shown):
         print(f"These are the newest {limit}. --limit 0 lists all.", file=sys.stderr)

@@ -114,7 +114,10 @@ class Server:
         if is_lost and self._was_reached:
             problem = f"went away and did not come back within {RETRY_SECONDS:g} seconds. Start it, then resume"
         elif is_lost:
-            problem = "cannot be reached. Check that the server runs, and the URL's host, database, user and password"
+            problem = (
+                "cannot be reached. Check that the server runs, and the URL's host, database and user. "
+                "The password goes in the URL or in PGPASSWORD"
+            )
         detail = " ".join(str(error).partition("\n")[0].split())[:300]
         doubt = " Its last write may have been stored." if in_doubt else ""
         return StoreError(f"The store {self.location} {problem} ({detail}).{doubt}")
