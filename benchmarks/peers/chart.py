@@ -5,7 +5,7 @@ from html import escape
 from benchmarks.peers.results import Results, amount
 
 WIDTH, TOP, ROW_HEIGHT = 860, 62, 46
-BARS_AT, LONGEST_BAR, BAR_HEIGHT = 230, 310, 14
+BARS_AT, LONGEST_BAR, BAR_HEIGHT = 256, 270, 14
 TITLE = "Framework overhead beside the best peer of each workload"
 STYLE = """
     text { font: 13px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #737d8a }

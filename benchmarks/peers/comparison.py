@@ -9,6 +9,7 @@ from benchmarks.peers.meter import Figures
 from benchmarks.peers.results import Results, amount, setting, table
 from benchmarks.peers.rows import ROWS, UNITS, Case, Row
 from benchmarks.peers.worker import measure
+from benchmarks.peers.workloads import scaled
 
 Samples = dict[Entrant, list[float]]
 NOISE = 0.9
@@ -18,13 +19,17 @@ NOISE = 0.9
 def compare(rounds: int = 3, only: str = "", scale: float = 1) -> Results:
     results = setting({OURS, *(row.case.best.framework for row in ROWS)})
     measured = _interleaved(lambda case: [case.best, Entrant(OURS)], rounds, only, scale)
-    return results | {"rounds": rounds, "rows": [_against_target(row, samples) for row, samples in measured]}
+    return results | {
+        "rounds": rounds,
+        "scale": scale,
+        "rows": [_against_target(row, samples) for row, samples in measured],
+    }
 
 
 def full(rounds: int = 1, only: str = "", scale: float = 1) -> Results:
     results = setting(set(FRAMEWORKS))
     measured = _interleaved(_everyone, rounds, only, scale)
-    return results | {"rounds": rounds, "rows": [_ranked(row, samples) for row, samples in measured]}
+    return results | {"rounds": rounds, "scale": scale, "rows": [_ranked(row, samples) for row, samples in measured]}
 
 
 def _interleaved(
@@ -32,7 +37,7 @@ def _interleaved(
 ) -> Iterator[tuple[Row, Samples]]:
     """The entrants take turns, and each round reverses their order, so a change in load favours nobody."""
     for case in dict.fromkeys(row.case for row in ROWS if only in row.case.workload):
-        size = max(2, round(case.size * scale))
+        size = scaled(case.size, scale)
         taken: dict[Entrant, list[Figures]] = {entrant: [] for entrant in entrants(case)}
         print(f"{case.workload}, {size:,} ...", file=sys.stderr, flush=True)
         for turn in range(1 if case.workload == "disk" else rounds):  # load does not change a size

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchmarks.peers.frameworks import OURS, Entrant
 from benchmarks.peers.results import Results, amount, setting, table
 from benchmarks.peers.worker import measure
+from benchmarks.peers.workloads import scaled
 
 FACTOR = 10
 TOLERANCE = 1.5
@@ -37,11 +38,11 @@ SERIES = [
 def growth(rounds: int = 1, only: str = "", scale: float = 1) -> Results:
     results = setting({OURS})
     rows = [_at_both_sizes(series, rounds, scale) for series in SERIES if only in series.workload]
-    return results | {"rounds": rounds, "rows": rows}
+    return results | {"rounds": rounds, "scale": scale, "rows": rows}
 
 
 def _at_both_sizes(series: Series, rounds: int, scale: float) -> Results:
-    small = max(2, round(series.size * scale))
+    small = scaled(series.size, scale)
     sizes = [small, small * FACTOR]
     print(f"{series.workload}, {sizes[0]:,} and {sizes[1]:,} ...", file=sys.stderr, flush=True)
     taken = [[measure(series.workload, Entrant(OURS), size, memory=True) for size in sizes] for _ in range(rounds)]
@@ -65,5 +66,7 @@ def growth_table(results: Results) -> str:
             " → ".join(amount(value, unit) for value in row.get(figure, ()))
             for figure, unit in (("wall_s", "s"), ("unit_us", "µs"), ("unit_kib", "KiB"))
         )
-        lines.append([row["label"], sizes, wall, row["unit"], time, space, "linear" if row["met"] else "**faster**"])
+        lines.append(
+            [row["label"], sizes, wall, row["unit"], time, space, "linear" if row["met"] else "**superlinear**"]
+        )
     return table(lines)

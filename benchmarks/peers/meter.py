@@ -11,7 +11,7 @@ from statistics import median
 from benchmarks.peers.script import Run, Script, gathered
 
 Figures = dict[str, float]
-SAMPLES, MIN_SECONDS, MAX_SECONDS = 5, 1, 8
+SAMPLES, MIN_SECONDS, MAX_SECONDS = 5, 1, 4
 
 
 @dataclass

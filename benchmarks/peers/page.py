@@ -27,8 +27,9 @@ def publish(suites: dict[str, Results], docs: Path) -> None:
 def caption(results: Results) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     rounds = "One round" if results["rounds"] == 1 else f"Medians of {results['rounds']} rounds"
+    scale = "" if results["scale"] == 1 else f", at {results['scale']:g} times the usual sizes,"
     words = (
-        f"{rounds} on {results['date']}. {results['machine']}, with a load of {results['load']} at the start. "
+        f"{rounds}{scale} on {results['date']}. {results['machine']}, with a load of {results['load']} at the start. "
         f"Python {results['python']}, SQLite {results['sqlite']}, {versions}."
     )
     return textwrap.fill(words, 120, break_on_hyphens=False)

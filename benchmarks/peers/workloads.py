@@ -40,6 +40,11 @@ class Trial:
                 yield run, db
 
 
+def scaled(size: int, factor: float) -> int:
+    """Never scaled down below 20, since a shorter run may add no whole page to a database."""
+    return max(min(size, 20), round(size * factor))
+
+
 async def steps(trial: Trial) -> Figures:
     script = Script(trial.size)
     return await Job(trial.adapter.loop(script), script).sampled(trial.memory)
