@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import suppress
 
 
 def seconds_to_wait(header: str, now: float) -> float | None:
     """From a number of seconds or a date. `None` if it is neither."""
     with suppress(ValueError):
-        if 0 <= (seconds := float(header)) < math.inf:
-            return seconds
+        if header.strip()[:1].isdigit():
+            return float(header)
     from email.utils import mktime_tz, parsedate_tz
 
     with suppress(ValueError, OverflowError):
