@@ -34,12 +34,14 @@ async def connect(address: str) -> Client:
     except (RuntimeError, OSError, ValueError):  # the message can quote the line that holds a key
         raise ConfigError(f"Temporal's settings, or a file that they name, cannot be read. {_SETTINGS}") from None
     settings["target_host"] = address
+    if not re.fullmatch(r"[!-~]*", settings.get("api_key") or ""):  # the SDK would connect without it
+        raise ConfigError(f"Temporal's API key is malformed: it must be printable ASCII without spaces. {_SETTINGS}")
     try:
         async with asyncio.timeout(_CONNECT_SECONDS):
             client = await Client.connect(**settings, runtime=_sdk_runtime())
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     except ValueError:
-        raise ConfigError(f"Temporal's API key, headers or TLS settings are malformed. {_SETTINGS}") from None
+        raise ConfigError(f"Temporal's headers or TLS settings are malformed. {_SETTINGS}") from None
     except (RuntimeError, RPCError, TimeoutError) as error:
         if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
             raise ConfigError(

@@ -142,8 +142,8 @@ class TemporalWorker(Worker):
 
 
 def _fruitless_crashes(journal: Journal) -> int:
-    """How many owners in a row died without finishing a call. In a fleet, most deaths are not the run's doing."""
-    owners = 0
+    """How many owners have died since a call last finished. In a fleet, most deaths are not the run's doing."""
+    owners = 1  # the one that finished it
     for event in reversed(journal.events):
         if isinstance(event, (ModelFinish, ToolResult, ToolError, RunFinish)):
             break
