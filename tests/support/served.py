@@ -62,9 +62,10 @@ hooks = [Hook("pushed", echo, scheme="github", secret=SECRET)]
 
 
 @asynccontextmanager
-async def serving(folder, teams=TEAMS, *, webhooks=(), **options):
-    """A client of an app that lives as long as the block, on the store in `folder`."""
-    async with Runtime(folder / "runs.db", price_table=PRICES, webhooks=webhooks) as runtime:
+async def serving(store, teams=TEAMS, *, webhooks=(), **options):
+    """A client of an app that lives as long as the block. `store` is a location, or a folder for one."""
+    location = store / "runs.db" if isinstance(store, Path) and store.is_dir() else store
+    async with Runtime(location, price_table=PRICES, webhooks=webhooks) as runtime:
         app = create_app(teams, runtime=runtime, **options)
         async with app.lifespan(), client_of(app) as client:
             client.runtime = runtime

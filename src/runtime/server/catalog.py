@@ -25,8 +25,8 @@ _HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE run = runs.key AND tags.name = ? AN
 class Entry:
     """A run's row in the index."""
 
+    key: int
     info: RunInfo
-    totals: Totals
     last_seq: int
     decided: bool
 
@@ -35,12 +35,12 @@ class Entry:
         """Whether more events are to come without anyone's doing."""
         return self.decided or self.info.status in ("queued", "running", "interrupted")
 
-    def to_dict(self) -> dict[str, Any]:
-        return self.info.model_dump(mode="json") | {"usage": {"totals": self.totals.model_dump(mode="json")}}
+    def to_dict(self, totals: Totals) -> dict[str, Any]:
+        return self.info.model_dump(mode="json") | {"usage": {"totals": totals.model_dump(mode="json")}}
 
 
 class Page(NamedTuple):
-    entries: list[Entry]
+    rows: list[tuple[Entry, Totals]]
     next: str | None
     """The run that the next page starts after."""
 
@@ -79,9 +79,14 @@ class Catalog:
                     tests.append(test)
                     parameters.append(value)
             entries = self._entries(db, tests, parameters, limit + 1, status)
-            return Page(entries[:limit], entries[limit - 1].info.run_id if len(entries) > limit else None)
+            return Page(
+                _with_totals(db, entries[:limit]), entries[limit - 1].info.run_id if len(entries) > limit else None
+            )
 
         return await self._store.query(page)
+
+    async def totals(self, entry: Entry) -> Totals:
+        return await self._store.query(lambda db: _with_totals(db, [entry])[0][1])
 
     async def count_paused(self) -> int:
         tests, parameters = _tag_tests(self._tags)
@@ -131,36 +136,33 @@ class Catalog:
         is_alive = cache(self._store.database.is_alive)
         found = ((row, _status(row[3], row[6], is_alive)) for row in rows)
         kept = [(row, state) for row, state in found if status in (None, state)][:limit]
-        if not kept:
-            return []
-        keys = ", ".join(f"{row[0]:d}" for row, _ in kept)
-        tags, totals = _tags_of(db, keys), _totals_of(db, keys)
-        return [_entry(row, state, tags.get(row[0], {}), totals.get(row[0], Totals())) for row, state in kept]
+        tags: dict[int, dict[str, str]] = {}
+        for key, name, value in _of_runs(db, "SELECT run, name, value FROM tags {}", [row[0] for row, _ in kept]):
+            tags.setdefault(key, {})[name] = value
+        return [_entry(row, state, tags.get(row[0], {})) for row, state in kept]
 
 
 def _status(stored: RunState, owner: str | None, is_alive: Callable[[str], bool]) -> RunState:
     return "interrupted" if stored == "running" and not (owner and is_alive(owner)) else stored
 
 
-def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str], totals: Totals) -> Entry:
-    _, run_id, name, _, created_at, updated_at, _, pruned, last_seq, decided = row
+def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str]) -> Entry:
+    key, run_id, name, _, created_at, updated_at, _, pruned, last_seq, decided = row
     created, updated = (datetime.fromtimestamp(each, UTC) for each in (created_at, updated_at))
     info = RunInfo(
         run_id=run_id, name=name, status=status, created_at=created, updated_at=updated, tags=tags, pruned=pruned
     )
-    return Entry(info, totals, last_seq, bool(decided))
+    return Entry(key, info, last_seq, bool(decided))
 
 
-def _tags_of(db: Connection, keys: str) -> dict[int, dict[str, str]]:
-    tags: dict[int, dict[str, str]] = {}
-    for key, name, value in db.execute(f"SELECT run, name, value FROM tags WHERE run IN ({keys})").fetchall():
-        tags.setdefault(key, {})[name] = value
-    return tags
+def _with_totals(db: Connection, entries: list[Entry]) -> list[tuple[Entry, Totals]]:
+    rows = _of_runs(db, f"SELECT run, {_SUMS} FROM calls {{}} GROUP BY run", [entry.key for entry in entries])
+    totals = {row[0]: _tally(row[1:]).totals() for row in rows}
+    return [(entry, totals.get(entry.key, Totals())) for entry in entries]
 
 
-def _totals_of(db: Connection, keys: str) -> dict[int, Totals]:
-    rows = db.execute(f"SELECT run, {_SUMS} FROM calls WHERE run IN ({keys}) GROUP BY run").fetchall()
-    return {row[0]: _tally(row[1:]).totals() for row in rows}
+def _of_runs(db: Connection, sql: str, keys: list[int]) -> list[Any]:
+    return db.execute(sql.format(f"WHERE run IN ({', '.join('?' * len(keys))})"), keys).fetchall() if keys else []
 
 
 def _tag_tests(tags: Mapping[str, str]) -> tuple[list[str], list[Any]]:

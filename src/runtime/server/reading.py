@@ -74,6 +74,8 @@ def read_query(request: Request, fields: type[FieldsT]) -> FieldsT:
     """An empty parameter counts as left out, which is how a form sends one."""
     data: dict[str, Any] = {}
     for name, value in request.query_params.multi_items():
+        if not value.isprintable():
+            raise HTTPException(400, f"The query's {name!r:.60} must be printable text.")
         if value and name in ("tag", "by"):
             data.setdefault(name, []).append(value)
         elif value:

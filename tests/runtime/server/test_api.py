@@ -7,8 +7,8 @@ from tests.support.served import decide, echo, frames, reaching, serving, start
 
 
 @pytest.fixture
-async def client(tmp_path):
-    async with serving(tmp_path) as client:
+async def client(database):
+    async with serving(database) as client:
         yield client
 
 
@@ -136,6 +136,8 @@ async def test_cost_is_grouped_filtered_and_exact(client):
     assert await costs(f"run_id={paused}", "brick") == ([["desk/billing", "0.02"], ["desk/triage", "0.02"]], "0.04")
     assert await costs(f"since={datetime.now(UTC).date() + timedelta(2)}") == ([], "0")
     assert await costs("until=2020-01-01T12:30:00Z") == ([], "0")
+    midnights = {"since": "2020-01-01T00:00:00+02:00", "until": "2020-01-01"}  # two hours apart
+    assert (await client.get("/cost", params=midnights)).status_code == 200
 
 
 async def test_a_pruned_run_keeps_its_row_its_cost_and_its_key(client):

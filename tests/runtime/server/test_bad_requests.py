@@ -18,8 +18,8 @@ def ship(order: Order) -> int:
 
 
 @pytest.fixture
-async def client(tmp_path):
-    async with serving(tmp_path, [*TEAMS, sequence("typed", ship)], hooks=hooks) as client:
+async def client(database):
+    async with serving(database, [*TEAMS, sequence("typed", ship)], hooks=hooks) as client:
         yield client
 
 
@@ -85,7 +85,8 @@ async def test_a_large_body_is_a_413_before_it_is_read_whole(client, path, heade
 
 async def test_a_bad_query_is_a_400_and_what_is_not_there_a_404(client):
     run_id = await start(client, "echo")
-    bad = "runs?limit=0 runs?limit=x runs?status=odd runs?tag=plain runs?staus=done runs?tag=a=1&tag=a=2 cost?by=odd"
+    bad = "runs?limit=0 runs?limit=x runs?status=odd runs?tag=plain runs?staus=done runs?name=%00"
+    bad += " runs?tag=a=1&tag=a=2 cost?by=odd"
     bad += " cost?since=soon cost?since=2026-02-01&until=2026-01-01 deliveries?status=odd ui/cost?days=0"
     for path in [*bad.split(), f"runs/{run_id}/events?after=-1", f"ui/runs/{run_id}?page=0"]:
         assert (await client.get(f"/{path}")).status_code == 400, path

@@ -19,8 +19,8 @@ def authorize(request):
 
 
 @pytest.fixture
-async def client(tmp_path):
-    async with serving(tmp_path, authorize=authorize) as client:
+async def client(database):
+    async with serving(database, authorize=authorize) as client:
         yield client
 
 

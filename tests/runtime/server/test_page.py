@@ -24,7 +24,8 @@ MARKUP = '</textarea></pre></title>"><img src=x onerror="document.title=1"><scri
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No Chromium is on PATH. Run scripts/install-browser.")
+        is_required = os.environ.get("BRICKS_TEST_REQUIRE_BROWSER") or os.environ.get("CI")
+        (pytest.fail if is_required else pytest.skip)("No Chromium is on PATH. Run scripts/install-browser.")
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=[*OFFLINE.split(), "--disable-sync"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import secrets
@@ -75,6 +76,7 @@ def serve(
         screen.make_room_for(team.name)
     lines = [f"Serving {', '.join(each.team.name for each in loaded)} from {shown(runtime.store)}"]
     lines += [f"  POST /hooks/{hook.name} starts {hook.target.name}" for hook in hooks]
+    gc.freeze()  # full collections would walk all that was imported, and hold up the hooks that arrive meanwhile
     anyio.run(_serve, app, host, port, token, lines, out, screen)
 
 

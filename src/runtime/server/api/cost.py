@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime
-from typing import Annotated
+from datetime import datetime
 
 from pydantic import Field
 from starlette.exceptions import HTTPException
@@ -21,8 +20,8 @@ MAX_ROWS = 50_000
 class CostFilter(TagFilter):
     by: list[str] = Field(default_factory=lambda: ["brick"])
     run_id: str | None = None
-    since: Annotated[date | datetime | None, Field(union_mode="left_to_right")] = None
-    until: Annotated[date | datetime | None, Field(union_mode="left_to_right")] = None
+    since: datetime | None = None
+    until: datetime | None = None
 
 
 async def read_cost(visit: Visit) -> Response:

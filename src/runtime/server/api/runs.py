@@ -62,15 +62,15 @@ async def describe(visit: Visit, run_id: str) -> dict[str, Any]:
     """Its row in the list and, unless it was pruned, all that `bricks show --json` prints."""
     entry = await visit.catalog.find(run_id)
     if entry.info.pruned:
-        return entry.to_dict()
+        return entry.to_dict(await visit.catalog.totals(entry))
     await visit.lend_deps_if_lacking(entry)
     state = await visit.catalog.state(entry, await visit.catalog.record(entry))
-    return entry.to_dict() | state.model_dump(mode="json")
+    return entry.to_dict(state.usage.totals) | state.model_dump(mode="json")
 
 
 async def list_runs(visit: Visit) -> Response:
     page = await read_query(visit.request, RunFilter).page(visit)
-    return json_response({"runs": [entry.to_dict() for entry in page.entries], "next": page.next})
+    return json_response({"runs": [entry.to_dict(totals) for entry, totals in page.rows], "next": page.next})
 
 
 async def read_run(visit: Visit) -> Response:
@@ -107,7 +107,8 @@ async def resume_run(visit: Visit) -> Response:
     elif not entry.is_active:
         remedy = "Decide its pending requests." if entry.info.status == "paused" else "Start a new one."
         raise HTTPException(409, f"The run is {entry.info.status}. {remedy}")
-    visit.lend_deps(opening_of(await visit.catalog.record(entry)))
+    visit.lend_deps(first := opening_of(await visit.catalog.record(entry)))
+    await visit.runtime._engine.wake(first)
     return json_response(await describe(visit, visit.run_id), 202)
 
 

@@ -26,7 +26,8 @@ async def receive_hook(service: Service, request: Request) -> Response:
     hook = service.hooks.get(request.path_params["name"])
     if hook is None:
         raise HTTPException(404, "There is no hook with this name.")
-    answer = await hook.receive(await read_body(request), request.headers, runtime=service.runtime)
+    origin = service.origins.get(hook.target.name)
+    answer = await hook._receive(await read_body(request), request.headers, service.runtime, origin)
     return Response(answer.body, answer.status, answer.headers)
 
 

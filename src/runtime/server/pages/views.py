@@ -58,7 +58,8 @@ async def run(visit: Visit) -> Response:
     entry, part = await visit.catalog.find(visit.run_id), read_query(visit.request, Part)
     if entry.info.pruned:
         groups = await visit.catalog.cost(Selection(visit.run_id), ["brick"], _ALL_ROWS)
-        return await render(visit, "pruned.html", entry=entry, by_brick=charts.ranked(groups, 0))
+        totals = sum_totals(group.actual for group in groups)
+        return await render(visit, "pruned.html", entry=entry, totals=totals, by_brick=charts.ranked(groups, 0))
     record = await visit.catalog.record(entry)
     await visit.lend_deps_if_lacking(entry)
     is_lacking_deps = opening_of(record).needs_deps and visit.run_id not in visit.service.loans
@@ -99,7 +100,7 @@ async def approvals(visit: Visit) -> Response:
     after = read_query(visit.request, Paused).after
     page = await visit.catalog.page(status="paused", name=None, tags={}, after=after, limit=20)
     waiting = []
-    for entry in page.entries:
+    for entry, _ in page.rows:
         try:
             waiting += [(entry, request) for request in await visit.runtime.pending(entry.info.run_id)]
         except NotFound:  # it ended and was pruned meanwhile
