@@ -11,7 +11,7 @@ from bricks.models import Model
 from bricks.provider import ModelRequest
 from runtime.budget import Budget, Need
 from runtime.courier import logger
-from runtime.default_prices import default_price_table
+from runtime.default_prices import default_price_table, snapshot_of
 from runtime.errors import ConfigError
 from runtime.prices import Price, PriceTable, listed_price
 from runtime.usage import Usage
@@ -79,7 +79,7 @@ def price_paid(
 
 def _given_price(label: str, tables: Iterable[PriceTable]) -> Price | None:
     for table in tables:
-        if table and (price := listed_price(table, label)):
+        if table and (price := listed_price(table, label) or listed_price(table, snapshot_of(label) or label)):
             return price
     return None
 

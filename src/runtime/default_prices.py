@@ -97,6 +97,12 @@ def own_prices(table: Mapping[str, Any] | None) -> dict[str, Price]:
     return {model: price for model, price in checked.items() if price is not default_price_table.price_for(model)}
 
 
+def snapshot_of(model: str) -> str | None:
+    """The model that this is a dated snapshot of, if the list prices the two as one."""
+    plain = _SNAPSHOT_SUFFIX.sub("", model)
+    return plain if plain != model and _find(model) is not None and _find(model) is _find(plain) else None
+
+
 def price_steps(model: str) -> PriceSteps:
     """Requests between the same steps have the same list price, so their tokens can be summed before pricing."""
     info = _find(model)

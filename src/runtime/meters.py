@@ -59,7 +59,7 @@ class Meter:
                 yield
             if not self._timer.cancelled_caught:
                 return
-        raise LimitReached(f"{self._named()} has run out of time. Resume with a higher one.")
+        raise LimitReached(f"{self._named()} has run out of time. {self._remedy()}")
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
@@ -75,7 +75,12 @@ class Meter:
 
     def stop(self, problem: str) -> Halt:
         """Ends the invocation that this budget is on, and no more than that."""
-        return Halt("stopped", LimitReached(f"{self._named()} {problem}. Resume with a higher one."), owner=self.owner)
+        return Halt("stopped", LimitReached(f"{self._named()} {problem}. {self._remedy()}"), owner=self.owner)
+
+    def _remedy(self) -> str:
+        if self.owner.parent is None and self.budget is self.owner.budget:
+            return "Resume with a higher one."
+        return "Raise that `budget=` in the code, then resume."
 
     def _named(self) -> str:
         return f"The budget of {self.owner.path} ({self.budget})"

@@ -26,6 +26,17 @@ _FIELDS = ("model", "provider", *_RATES)
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "source")
 _HEADER_WITHIN_ROWS = 50
 _DOLLAR_SIGN = re.compile(r"^(?:US\$|USD|\$)|(?:US\$|USD|\$)$", re.IGNORECASE)
+_THOUSAND_OR_ONE = r"(?:1? ?k(?:tok)?|1[,. ]?000(?![,. ]?0)|thousand|(?:1 )?token)\b"
+_ANOTHER_UNIT = re.compile(
+    rf"(?:\bper[ _]|/) ?{_THOUSAND_OR_ONE}|[€£¥₹]|\b(?:EUR|euros?|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|cents?)\b",
+    re.IGNORECASE,
+)
+_UNIT_OF_A_COLUMN = re.compile(
+    r"[ _]?[(\[]?(?:US\$|USD|\$)?"
+    rf"(?:[ _]?(?:per[ _]|/) ?(?:1? ?m(?:tok|illion)?|{_THOUSAND_OR_ONE})(?:[ _]tokens)?)?[)\]]?$",
+    re.IGNORECASE,
+)
+"""As in `Input ($/1M)`."""
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 """As 1,250, which is a decimal in one country and thousands in another."""
 _NUMBER_WITH_MARK = {
@@ -122,6 +133,12 @@ def _pairs(value: object, place: str) -> Iterable[tuple[str, Any]]:
 def _read_csv(text: str) -> _Sheet:
     delimiter, header_line, header = _find_header(text)
     names = [_field(cell) for cell in header]
+    for line, words in enumerate(text.split("\n", header_line)[:header_line], 1):
+        if unit := _ANOTHER_UNIT.search(words):
+            raise ConfigError(
+                f"row {line} says {unit[0]!r}, and prices are read as dollars per million tokens. "
+                "Convert them, and change or remove those words."
+            )
     _row(f"row {header_line}", [(cell, None) for cell in header if cell.strip()])
     records = [
         (line, cells)
@@ -174,7 +191,7 @@ _READERS: dict[str, Callable[[str], _Sheet]] = {
 
 def _field(name: str) -> str:
     """`Cache Read`, `cache-read` and `cacheRead` are all `cache_read`."""
-    letters = re.sub(r"[\s_\-\u200b\ufeff]", "", name).lower()
+    letters = re.sub(r"[\s_\-\u200b\ufeff]", "", _UNIT_OF_A_COLUMN.sub("", name[:200])).lower()
     return _BY_LETTERS.get(letters, letters)
 
 
@@ -185,7 +202,7 @@ def _row(place: str, pairs: Iterable[tuple[str, Any]]) -> _Row:
     cells: dict[str, Any] = {}
     for name, value in pairs:
         field = _field(name)
-        if field not in _FIELDS + _REMARKS:
+        if field not in _FIELDS + _REMARKS or _ANOTHER_UNIT.search(name[:200].replace("_", " ")):
             guess = "".join(f" Did you mean {each!r}?" for each in get_close_matches(field[:60], _FIELDS, 1))
             raise ConfigError(
                 f"{place} has the unknown field {name!r:.60}.{guess} They are {', '.join(_FIELDS)}, note."

@@ -123,3 +123,19 @@ def test_a_fault_is_refused_with_its_file_row_and_field(content, suffix, message
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ConfigError, match=r"nowhere\.csv: it cannot be read"):
         load_prices(tmp_path / "nowhere.csv")
+
+
+@pytest.mark.parametrize("header", ["Model,Input ($/1M),Output ($/1M)", "model,input USD,output_per_million"])
+def test_a_header_may_name_the_unit(tmp_path, header):
+    (tmp_path / "p.csv").write_text(f"Prices per 1,000,000 tokens\n{header}\nlocal:x,2,10\n")
+    assert load_prices(tmp_path / "p.csv") == {"local:x": Price(input=2, output=10)}
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["Prices per 1K tokens\nmodel,input,output", "In EUR\nmodel,input,output", "model,input ($/1K),output ($/1K)"],
+)
+def test_another_unit_or_currency_is_refused(tmp_path, start):
+    (tmp_path / "p.csv").write_text(f"{start}\nlocal:x,2,10\n")
+    with pytest.raises(ConfigError, match=r"row 1 says .* dollars per million"):
+        load_prices(tmp_path / "p.csv")

@@ -8,7 +8,7 @@ import pytest
 
 from bricks import Brick, Model
 from bricks.testing import ScriptedProvider, call
-from runtime import Price, RunFailed, Runtime, Usage
+from runtime import Budget, Price, RunFailed, RunStopped, Runtime, Usage
 from structures import Structure, parallel, sequence
 from tests.support.scripts import calling, echo, of_type, scripted
 
@@ -132,3 +132,17 @@ async def test_a_finished_run_leaves_nothing_behind(stored, tmp_path):
         gone, marker = weakref.ref(marker), None
         await objects_after(1)
         assert gone() is None
+
+
+@pytest.mark.parametrize(("provider", "cost"), [("openai", Decimal("0.0011")), ("local", None)])
+async def test_your_price_holds_for_a_snapshot_that_the_list_knows_as_that_model(provider, cost):
+    script = ScriptedProvider(["ok"], usage=(1000, 100), name=provider)
+    script.default_price = None
+    runtime = Runtime(price_table={f"{provider}:gpt-6-sol": Price(input=1, output=1)})
+    result = await Brick("b", model=Model(script, "gpt-6-sol-2026-10-01")).run("go", runtime=runtime)
+    assert result.usage.totals.cost == cost
+
+
+async def test_a_budget_in_the_code_says_that_it_is_there():
+    with pytest.raises(RunStopped, match="Raise that `budget=` in the code"):
+        await echo("b", budget=Budget(calls=0)).run("go", budget=Budget(calls=5))

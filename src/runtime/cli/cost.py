@@ -52,6 +52,7 @@ def cost(
     format: Annotated[
         Format, typer.Option(case_sensitive=False, help="JSON and CSV are never rounded.")
     ] = Format.TABLE,
+    as_json: Annotated[bool, typer.Option("--json", help="The same as --format json.")] = False,
     reprice: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Estimate what the same tokens would cost on provider:model.")
     ] = None,
@@ -61,6 +62,7 @@ def cost(
     """Show what the stored runs cost."""
     if run_id is not None:
         check_id(run_id, "run_id")
+    format = Format.JSON if as_json else format
     dimensions = _dimensions(by or ["brick"])
     check_tags(tags := parse_tags(tag) or {})
     selection = Selection(run_id, tags, _moment(since, "--since"), _moment(until, "--until"), _zone(timezone))

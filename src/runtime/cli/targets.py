@@ -39,7 +39,10 @@ class Target:
         if "prices" in self.origin:
             from runtime.price_files import load_prices
 
-            prices = load_prices(self.origin["prices"])
+            try:
+                prices = load_prices(self.origin["prices"])
+            except ConfigError as error:
+                raise ConfigError(f"{error} Mend it, or name another with --prices.") from None
         return runtime._variant(store=store, temporal=temporal, prices=prices, tracing=trace)
 
 
