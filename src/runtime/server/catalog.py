@@ -156,7 +156,9 @@ def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str]) -> Entry:
 
 
 def _with_totals(db: Connection, entries: list[Entry]) -> list[tuple[Entry, Totals]]:
-    rows = _of_runs(db, f"SELECT run, {_SUMS} FROM calls {{}} GROUP BY run", [entry.key for entry in entries])
+    # `run > 0` is the condition of the index `calls_by_run`. Without it, every call in the store is read.
+    sql = f"SELECT run, {_SUMS} FROM calls {{}} AND run > 0 GROUP BY run"
+    rows = _of_runs(db, sql, [entry.key for entry in entries])
     totals = {row[0]: _tally(row[1:]).totals() for row in rows}
     return [(entry, totals.get(entry.key, Totals())) for entry in entries]
 
