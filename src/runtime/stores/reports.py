@@ -187,7 +187,7 @@ def _selecting(db: Connection, selection: Selection) -> tuple[list[str], list[An
         row = db.execute("SELECT key FROM runs WHERE id = ?", (selection.run_id,)).fetchone()
         if row is None:
             raise NotFound(f"There is no run {selection.run_id!r} in this store. `bricks runs` lists them.")
-        tests.append("calls.run = ?")
+        tests.append("calls.run > 0 AND calls.run = ?")  # for the index calls_by_run
         parameters.append(row[0])
     since = periods.timestamp(selection.since, selection.zone, "since")
     until = periods.timestamp(selection.until, selection.zone, "until")

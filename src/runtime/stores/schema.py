@@ -56,6 +56,8 @@ TABLES = (
         cost_attos INTEGER,                           -- which SQL can sum exactly
         PRIMARY KEY (path, model, run, seq)           -- in the order of a bill, which then needs no sorting
     ) WITHOUT ROWID""",
+    # Only a query that repeats this test uses it. Reading all calls through it would be slower than sorting them.
+    "CREATE INDEX calls_by_run ON calls (run) WHERE run > 0",
     """CREATE TABLE turns (
         conversation TEXT NOT NULL, number INTEGER NOT NULL, run INTEGER NOT NULL UNIQUE, body TEXT NOT NULL,
         PRIMARY KEY (conversation, number)

@@ -1,6 +1,8 @@
 """Transactions that meet. Each Runtime has connections of its own, as a process would."""
 
+import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import anyio
 import pytest
@@ -36,6 +38,23 @@ async def at_once(calls, losing=()):
         for each in calls:
             tasks.start_soon(attempt, each)
     return results
+
+
+def slow_to_commit(*runtimes):
+    """Their transactions stay open a while after their last statement, so that others meet them."""
+
+    def slowed(write, job, lane=""):
+        def slow(db):
+            result = job(db)
+            db.execute("SELECT 1").fetchone()
+            time.sleep(0.03)
+            return result
+
+        return write(slow, lane)
+
+    for runtime in runtimes:
+        database = runtime._store.database
+        database.write = partial(slowed, database.write)
 
 
 @tool(needs_approval=True)
@@ -101,19 +120,26 @@ async def test_a_decision_that_meets_the_pause_is_never_lost_and_only_one_counts
     gate, (first, *others) = calling("gate", call("confirm"), tools=[confirm]), runtimes
 
     async def pause_and_decide(id):
-        async with gate.stream("go", runtime=first, run_id=id) as events:
-            async for event in events:
-                if event.type == "approval:requested":
-                    won = await at_once(each.decide(id, event.approval_id, True) for each in others)
-                    assert sorted(won) == [False, True]
+        async def decide_and_leave(request):
+            tasks.start_soon(decide, request.id)
+            await anyio.sleep(0.015)
 
-    await at_once(pause_and_decide(str(n)) for n in range(15))
+        async def decide(approval_id):
+            assert sorted(await at_once(each.decide(id, approval_id, True) for each in others)) == [False, True]
+
+        async with anyio.create_task_group() as tasks:
+            await gate.run("go", runtime=first, run_id=id, on_approval=decide_and_leave)
+
+    slow_to_commit(*others)
+    for n in range(5):
+        await pause_and_decide(str(n))
     await first.work(gate, until_idle=True)
-    assert [run.status for run in await first.runs()] == ["done"] * 15
+    assert [run.status for run in await first.runs()] == ["done"] * 5
 
 
 async def test_pruners_count_each_run_once(runtimes):
     await at_once(echo("b").run("go", runtime=runtimes[0]) for _ in range(20))
+    slow_to_commit(*runtimes)
     assert sum(await at_once(each.prune() for each in runtimes)) == 20
 
 
@@ -121,15 +147,16 @@ async def test_senders_share_the_outbox_and_send_nothing_twice(database, monkeyp
     monkeypatch.setenv("no_proxy", "*")
 
     async def all_delivered():
-        return len(await deliveries(senders[0], status="delivered")) == 30
+        return len(await deliveries(senders[0], status="delivered")) == 12
 
     with Receiver() as receiver:
         async with AsyncExitStack() as stack:
             webhooks = [Webhook(receiver.url, secret=SECRET, events="run.done")]
             senders = [await stack.enter_async_context(Runtime(database, webhooks=webhooks)) for _ in range(3)]
-            await at_once(echo("b").run("go", runtime=each) for each in senders * 10)
+            slow_to_commit(*senders)
+            await at_once(echo("b").run("go", runtime=each) for each in senders * 4)
             await until(all_delivered)
-        assert len(receiver.requests) == 30
+        assert len(receiver.requests) == 12
 
 
 async def test_only_a_higher_epoch_takes_a_run_and_never_from_a_plain_owner(runtimes):

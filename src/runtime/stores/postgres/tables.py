@@ -22,6 +22,7 @@ _TRANSLATIONS = {
     r"\bTEXT\b": 'TEXT COLLATE "C"',
     # An entry of a B-tree holds about 2,700 bytes, which a path or a tag may exceed.
     r"KEY \(path, model, run, seq\)": "KEY (run, seq)",
+    r"CREATE INDEX calls_by_run .*": "",  # that key serves
     r"ON tags \(name, value\)": "ON tags USING hash (value)",
 }
 _OWN_TABLES = (
@@ -53,7 +54,7 @@ def prepare(db: Session, location: str) -> None:
         # A role that was given the schema may not be allowed even to ask for one.
         if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = ?", (SCHEMA,)).fetchone():
             db.execute(f"CREATE SCHEMA {SCHEMA}")
-        for statement in (*map(_translated, (*TABLES, *WEBHOOK_TABLES)), *_OWN_TABLES):
+        for statement in (*filter(None, map(_translated, (*TABLES, *WEBHOOK_TABLES))), *_OWN_TABLES):
             db.execute(statement)
     db.execute("DELETE FROM commits WHERE at < now() - interval '7 days'")
     db.execute("COMMIT")
