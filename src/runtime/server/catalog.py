@@ -14,7 +14,7 @@ from runtime.events import Opening
 from runtime.records import Record, fold, root_of
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.database import Connection
-from runtime.stores.reports import _SUMS, Group, Selection, _tally, group_calls
+from runtime.stores.reports import SUMS, Group, Selection, group_calls, tally_of
 from runtime.stores.sql import SqlStore
 from runtime.usage import Totals
 
@@ -157,14 +157,15 @@ def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str]) -> Entry:
 
 def _with_totals(db: Connection, entries: list[Entry]) -> list[tuple[Entry, Totals]]:
     # `run > 0` is the condition of the index `calls_by_run`. Without it, every call in the store is read.
-    sql = f"SELECT run, {_SUMS} FROM calls {{}} AND run > 0 GROUP BY run"
+    sql = f"SELECT run, {SUMS} FROM calls {{}} AND run > 0 GROUP BY run"
     rows = _of_runs(db, sql, [entry.key for entry in entries])
-    totals = {row[0]: _tally(row[1:]).totals() for row in rows}
+    totals = {row[0]: tally_of(row[1:]).totals() for row in rows}
     return [(entry, totals.get(entry.key, Totals())) for entry in entries]
 
 
 def _of_runs(db: Connection, sql: str, keys: list[int]) -> list[Any]:
-    return db.execute(sql.format(f"WHERE run IN ({', '.join('?' * len(keys))})"), keys).fetchall() if keys else []
+    where = f"WHERE run > 0 AND run IN ({', '.join('?' * len(keys))})"  # the first test is for the index calls_by_run
+    return db.execute(sql.format(where), keys).fetchall() if keys else []
 
 
 def _tag_tests(tags: Mapping[str, str]) -> tuple[list[str], list[Any]]:

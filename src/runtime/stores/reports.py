@@ -21,7 +21,7 @@ from runtime.stores.indexes import TOKEN_COLUMNS, join_cost
 from runtime.usage import Tally, Usage, UsageReport
 
 DIMENSIONS = ("brick", "model", "run", "day", "month", "tag:NAME")
-_SUMS = "COUNT(*), COUNT(cost_nanos), SUM(cost_nanos), SUM(cost_attos), " + ", ".join(
+SUMS = "COUNT(*), COUNT(cost_nanos), SUM(cost_nanos), SUM(cost_attos), " + ", ".join(
     f"COALESCE(SUM({name}), 0)" for name in TOKEN_COLUMNS
 )
 
@@ -99,7 +99,7 @@ def group_calls(
     keys = [f"k{index}" for index in range(len(by))]
     # The table is in order of path and model, so grouping by both needs no sorting. `_groups` merges what is too fine.
     grouping = ["path", "model"] if {"brick", "model"}.issuperset(by) else [*keys]
-    selected = [*(f"{column.value} AS {key}" for column, key in zip(columns, keys, strict=True)), _SUMS]
+    selected = [*(f"{column.value} AS {key}" for column, key in zip(columns, keys, strict=True)), SUMS]
     if tariff is not None:
         selected.append("COUNT(input_tokens), MIN(input_tokens), MIN(at)")
         grouping += [dialect(db).whole.format(f"at / {tariff.every_seconds:d}")] if tariff.every_seconds else []
@@ -153,7 +153,7 @@ def _groups(rows: Iterator[Any], columns: Sequence[_Column], tariff: Tariff | No
     for key, parts in groupby(rows, itemgetter(slice(width))):
         actual, estimate = None, None if tariff is None else Tally()
         for row in parts:
-            part = _tally(row[2 * width :])
+            part = tally_of(row[2 * width :])
             if tariff is not None and estimate is not None:
                 _add_estimate(estimate, tariff, part.calls, row[2 * width + 4 :])
             actual = part if actual is None else actual.add(part)
@@ -163,7 +163,7 @@ def _groups(rows: Iterator[Any], columns: Sequence[_Column], tariff: Tariff | No
         yield Group(key, actual, estimate)
 
 
-def _tally(sums: Sequence[Any]) -> Tally:
+def tally_of(sums: Sequence[Any]) -> Tally:
     it = Tally()
     it.calls, known, nanos, attos, it.input_tokens, it.output_tokens = sums[:6]
     it.cache_read_tokens, it.cache_write_tokens, _, it.reasoning_tokens = sums[6:10]

@@ -16,7 +16,7 @@ import typer
 
 from runtime.cli import exits
 from runtime.cli import options as flag
-from runtime.cli.commands.working import _announce
+from runtime.cli.commands.working import announce
 from runtime.cli.signals import catch_signals
 from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
@@ -63,7 +63,7 @@ def serve(
     out, screen, token = claim_stdout(), _open_screen(), _token()
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
     runtime = loaded[0].runtime(store, trace, temporal)
-    observers: Any = (*runtime._observers, partial(_announce, screen))
+    observers: Any = (*runtime._observers, partial(announce, screen))
     runtime._observers = observers
     hooks: list[Any] = []
     for module in dict.fromkeys(each.module for each in loaded):

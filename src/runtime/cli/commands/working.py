@@ -52,7 +52,7 @@ def worker(
     for team in teams:
         check_team(team, team.name)
         screen.make_room_for(team.name)
-    observers: Any = (*runtime._observers, partial(_announce, screen))
+    observers: Any = (*runtime._observers, partial(announce, screen))
     runtime._observers = observers
     screen.say(f"Working on {', '.join(team.name for team in teams)} from {locations.shown(runtime.store)}", "bold")
     sys.exit(anyio.run(_work, runtime, partial(runtime.work, teams, limit=limit, until_idle=until_idle), screen))
@@ -72,7 +72,7 @@ async def _work(runtime: Runtime, work: Callable[[], Awaitable[None]], screen: S
     return code
 
 
-def _announce(screen: Screen, event: RunEvent) -> None:
+def announce(screen: Screen, event: RunEvent) -> None:
     """One line as each run starts and ends. `bricks show --follow` has the rest."""
     from runtime.cli.screen import Line, Mark, mark_of
 
