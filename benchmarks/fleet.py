@@ -12,7 +12,6 @@ import time
 from collections import Counter
 from contextlib import chdir
 from decimal import Decimal
-from itertools import cycle
 from pathlib import Path
 
 from bricks import Brick
@@ -109,16 +108,21 @@ async def takeover(workers, runtime, number):
 async def runs_under_kills(workers, runtime):
     """Returns whether all is as it should be."""
     tags, started, kills = {"part": "kills"}, time.perf_counter(), 0
-    fleet = [workers.start(f"{__file__}:job") for _ in range(WORKERS)]
-    for number in range(RUNS):
+    for number in range(RUNS):  # before there are workers, so that every run is worked under the kills
         await job.submit(f"job-{number}", runtime=runtime, run_id=f"job-{number}", tags=tags)
-    for place in cycle(range(WORKERS)):
+    print(f"a submission: {(time.perf_counter() - started) / RUNS * 1000:.0f} ms")
+    fleet, started = [workers.start(f"{__file__}:job") for _ in range(WORKERS)], time.perf_counter()
+    while True:
         await asyncio.sleep(SECONDS_BETWEEN_KILLS)
         statuses = Counter(run.status for run in await runtime.runs(tags=tags))
         if statuses["done"] + statuses["failed"] == RUNS or time.perf_counter() - started > 900:
             break
-        fleet[place].kill()
-        fleet[place], kills = workers.start(f"{__file__}:job"), kills + 1
+        at_work = {int(words[0]) for words in notes()}  # to kill one that is still starting would prove nothing
+        if oldest := next((each for each in fleet if each.pid in at_work), None):
+            oldest.kill()
+            fleet.remove(oldest)
+            fleet.append(workers.start(f"{__file__}:job"))
+            kills += 1
     seconds = time.perf_counter() - started
     print(f"{RUNS} runs, {WORKERS} workers, {kills} kills: {statuses['done']} done in {seconds:.0f} s (target: all)")
     return await audit(runtime, tags) and statuses["done"] == RUNS

@@ -97,15 +97,22 @@ def test_a_tool_that_blocks_the_event_loop_does_not_lose_the_run(fleet):
     fleet.assert_done_exactly(calls=2)
 
 
-def test_a_run_that_kills_its_worker_every_time_ends_as_failed(fleet):
+def test_a_run_that_kills_its_worker_every_time_ends_as_failed_and_its_neighbour_does_not(fleet):
+    def has_failed():
+        wanted = 1 if fleet.effects().count("die") < 2 else 2  # at first the two runs must share each worker
+        if sum(each.poll() is None for each in fleet.workers.processes) < wanted:
+            fleet.start_worker("slow", "poison")
+        return fleet.status() == "failed"
+
+    fleet.start_worker("slow", "poison")
+    fleet.submit("slow", "neighbour")
+    fleet.worker_at("wait")
     fleet.submit("poison")
-    for _ in range(4):
-        assert fleet.start_worker("poison").wait() == -signal.SIGKILL
-    survivor = fleet.start_worker("poison")
-    fleet.wait_for("failed")
+    wait_until(has_failed)
     assert "died 4 times" in fleet.events()[-1].error
     assert fleet.effects() == ["model 0", *["die"] * 4]
-    assert survivor.poll() is None
+    fleet.open()
+    fleet.wait_for("done", "neighbour")
 
 
 def test_a_run_that_got_further_before_each_death_is_not_given_up(fleet):
