@@ -31,8 +31,9 @@ You are a coding agent. Reach the user's goal in the workspace, a folder that al
 _BY_MODE = {
     "apply": "Patches are written once they are approved. Run the tests again afterwards.",
     "propose": (
-        "Patches are only proposed: the user sees each one that applies, and no file changes. So put the whole "
-        "change in one patch, send it once, and do not expect reads or tests to show it."
+        "Patches are only proposed: no file changes, so do not expect reads or tests to show them. Put the whole "
+        "change in one patch if you can. Write any further one against the unchanged files too: the user gets them "
+        "all as one, and where two change the same lines, the later one holds."
     ),
 }
 
@@ -50,6 +51,7 @@ def coding_brick(env: AgentEnv, *, name: str = "coder", max_steps: int = MAX_STE
         description="Works on a repository: reads and searches its files, runs commands and writes patches.",
         tools=Tools(env).all(),
         max_steps=max_steps,
+        settings=env.settings,
         on_run_event=None if env.events is None else observer_for(env, env.events),
         on_approval=env.approvals,
     )

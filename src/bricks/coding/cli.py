@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from bricks.coding.agent import CUT_OFF, MAX_STEPS, coding_brick, nobody_to_ask
 from bricks.coding.env import Approvals
-from bricks.coding.events import AgentEvent
+from bricks.coding.events import ActionCompleted, AgentEvent
 from bricks.coding.flags import PROGRAM, KeptFlags, ResumeHint
 from bricks.coding.narrator import AgentMode, describe_request
 from bricks.coding.shell import TIMEOUT_SECONDS
@@ -49,6 +47,9 @@ def agent(
     budget: flag.BudgetOption = None,
     prices: Annotated[str | None, _option("--prices", "FILE", "Prices to lay over the default ones.")] = None,
     max_steps: Annotated[int | None, _option("--max-steps", "N", f"Model replies. By default {MAX_STEPS}.")] = None,
+    max_output_tokens: Annotated[
+        int | None, _option("--max-output-tokens", "N", "For each reply. Under --budget, by default 8192.")
+    ] = None,
     store: flag.StoreOption = None,
     run_id: Annotated[str | None, _option("--run-id", "ID", "By default a random one.")] = None,
     resume: Annotated[str | None, _option("--resume", "RUN_ID", "Carry on a stored run, in place of GOAL.")] = None,
@@ -71,14 +72,18 @@ def agent(
             env=env,
             timeout=timeout,
             max_steps=max_steps,
+            max_output_tokens=max_output_tokens,
         )
-        runtime, agent_env = flags.runtime(location), flags.agent_env(_Sink(host.mode.event))
+        runtime, agent_env = flags.runtime(location), flags.agent_env(host.mode.event)
         coder = coding_brick(agent_env, max_steps=flags.max_steps)
         on_approval, approver = _who_decides(host.screen, yes)
         host.hints = ResumeHint(location, yes=yes)
         if stored is not None:
             translator = Translator(agent_env)
-            host.mode.recall([each for event in stored.events for each in translator.translate(event)])
+            earlier = [each for event in stored.events for each in translator.translate(event)]
+            if flags.apply:
+                _refuse_proposals(earlier, ResumeHint(location, yes=yes).command(stored.run_id))
+            host.mode.recall(earlier)
             host.carry_on(coder, stored, runtime=runtime, budget=budget, on_approval=on_approval, approver=approver)
         host.start(
             coder,
@@ -97,9 +102,14 @@ def main() -> NoReturn:
     run_command(lambda: app(prog_name=PROGRAM, windows_expand_args=False))
 
 
-@dataclass
-class _Sink:
-    emit: Callable[[AgentEvent], object]
+def _refuse_proposals(earlier: list[AgentEvent], resume_command: str) -> None:
+    """The model would not send them again, so the workspace would get only the later part of the change."""
+    patches = (each.output for each in earlier if isinstance(each, ActionCompleted) and each.kind == "patch")
+    if any(each["status"] == "proposed" for each in patches):
+        raise ConfigError(
+            "This run has proposed patches, which --apply would not write. Resume it without, and apply what it "
+            f"prints in the workspace:\n  {resume_command} > fix.patch\n  git apply fix.patch"
+        )
 
 
 def _check_request(goal: str | None, resume: str | None, run_id: str | None) -> None:

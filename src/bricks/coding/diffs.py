@@ -146,17 +146,25 @@ def _path(text: str, prefix: str = "") -> str | None:
     return None if text == _NOTHING else text.removeprefix(prefix)
 
 
-def write_diff(file: FileDiff, before: bytes, after: bytes, was_executable: bool) -> str:
-    """The change to one file as a diff that `git apply` takes."""
+def write_diff(file: FileDiff, before: bytes, after: bytes, was_executable: bool) -> bytes:
+    """The change to one file as a diff that `git apply` takes. It is empty if nothing changes."""
     mode, old_mode = ("100755" if each else "100644" for each in (file.executable, was_executable))
-    lines = [f"diff --git a/{file.old or file.new} b/{file.new or file.old}\n"]
+    old, new = _quoted(f"a/{file.old or file.new}"), _quoted(f"b/{file.new or file.old}")
+    lines = []
     if file.old is None or file.new is None:
         lines.append(f"deleted file mode {old_mode}\n" if file.old else f"new file mode {mode}\n")
     elif file.executable not in (None, was_executable):
         lines.append(f"old mode {old_mode}\nnew mode {mode}\n")
-    if len(file.paths) == 2:
-        lines.append(f"rename from {file.old}\nrename to {file.new}\n")
+    if file.old and file.new and file.old != file.new:
+        lines.append(f"rename from {_quoted(file.old)}\nrename to {_quoted(file.new)}\n")
     if before != after:
-        old, new = (f"{side}/{path}" if path else _NOTHING for side, path in (("a", file.old), ("b", file.new)))
-        lines += [f"--- {old}\n+++ {new}\n", make_hunks(before, after).decode(errors="replace")]
-    return "".join(lines)
+        lines.append(f"--- {old if file.old else _NOTHING}\n+++ {new if file.new else _NOTHING}\n")
+    if not lines:
+        return b""
+    header = "".join([f"diff --git {old} {new}\n", *lines]).encode(errors="surrogateescape")
+    return header + (make_hunks(before, after) if before != after else b"")
+
+
+def _quoted(path: str) -> str:
+    escaped = re.sub(r'[\x00-\x1f"\\]', lambda match: f"\\{ord(match[0]):03o}", path)
+    return path if escaped == path else f'"{escaped}"'

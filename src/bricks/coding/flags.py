@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from bricks.coding.agent import MAX_STEPS
 from bricks.coding.env import AgentEnv
-from bricks.coding.events import EventSink
+from bricks.coding.events import AgentEvent
 from bricks.coding.permissions import Permissions
 from bricks.coding.shell import TIMEOUT_SECONDS, Shell
 from bricks.coding.workspace import Workspace
@@ -36,6 +37,7 @@ class KeptFlags(BaseModel):
     env: list[str] = []
     timeout: float = TIMEOUT_SECONDS
     max_steps: int = MAX_STEPS
+    max_output_tokens: int | None = None
 
     @classmethod
     def stored_in(cls, origin: Mapping[str, str], run_id: str) -> Self:
@@ -55,16 +57,17 @@ class KeptFlags(BaseModel):
         return flags
 
     def origin(self) -> dict[str, str]:
-        return {PROGRAM: self.model_dump_json()}
+        return {PROGRAM: self.model_dump_json(), "resume": shlex.join([*_program(), "--resume"])}
 
     def runtime(self, store: str) -> Runtime:
         return Runtime(store, price_table=None if self.prices is None else load_prices(self.prices))
 
-    def agent_env(self, events: EventSink) -> AgentEnv:
+    def agent_env(self, events: Callable[[AgentEvent], object]) -> AgentEnv:
         return AgentEnv(
             fs=Workspace(self.workspace),
             shell=Shell(timeout=self.timeout, env=self.env),
             llm=self.model,
+            settings=None if self.max_output_tokens is None else {"max_output_tokens": self.max_output_tokens},
             permissions=Permissions(apply=self.apply, allow=self.allow),
             events=events,
         )
@@ -79,8 +82,17 @@ class ResumeHint:
     def next_steps(self, state: FinalState) -> list[str]:
         if state.run_id is None or state.status == "done":
             return []
-        program = [sys.executable, "-m", "bricks.coding"] if sys.argv[0].endswith(".py") else [sys.argv[0]]
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         when = {"paused": ", and be asked again", "stopped": ", with a higher --budget or --max-steps"}
-        command = join([*program, "--resume", state.run_id, *self._flags])
-        return [f"To carry on from here{when.get(state.status, '')}:", f"  {command}"]
+        return [f"To carry on from here{when.get(state.status, '')}:", f"  {self.command(state.run_id)}"]
+
+    def command(self, run_id: str) -> str:
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        return join([*_program(), "--resume", run_id, *self._flags])
+
+
+def _program() -> list[str]:
+    """The words that start this program from any folder."""
+    if sys.argv[0].endswith(".py"):
+        return [sys.executable, "-m", "bricks.coding"]
+    script = str(Path(sys.argv[0]).absolute())
+    return [PROGRAM if shutil.which(PROGRAM) == script else script]

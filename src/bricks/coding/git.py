@@ -36,6 +36,14 @@ def unignored_files(root: Path) -> Iterator[str]:
             yield name
 
 
+def path_in_repository(root: Path) -> str:
+    """Such as `packages/shop/`, or nothing. Wherever git runs, it reads the paths of its own diffs from the top."""
+    for top in (root, *root.parents):
+        if os.path.isfile(top / ".git") or os.path.lexists(top / ".git/HEAD"):  # noqa: PTH113 (Path may raise)
+            return "".join(f"{name}/" for name in root.relative_to(top).parts)
+    return ""
+
+
 def apply_hunks(text: bytes, hunks: bytes) -> bytes | None:
     """`text` after these hunks, or None if they do not fit it. Git looks for their lines near where they say."""
     with _scratch_repository() as scratch:

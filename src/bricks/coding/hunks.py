@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from codecs import BOM_UTF8
 from collections import Counter
+from typing import NamedTuple
 
 from bricks.coding.diffs import FileDiff, Hunk
 from bricks.coding.errors import ActionError
@@ -29,6 +30,44 @@ def patched(data: bytes, file: FileDiff) -> bytes:
     if not ends_in_newline:
         text = text.removesuffix(b"\r\n" if text.endswith(b"\r\n") else b"\n")
     return text and mark + text
+
+
+def merged(base: bytes, versions: list[bytes]) -> tuple[bytes, bool]:
+    """`base` with the edits of all its `versions`, and whether one gave way to a later one at the same lines.
+
+    Git's own merge would take edits of neighbouring lines for a conflict.
+    """
+    kept: list[_Edit] = []
+    seen: set[_Edit] = set()
+    for version in versions:
+        new = _edits(base, version)
+        kept = [*(edit for edit in kept if not any(map(edit.clashes_with, new))), *new]
+        seen.update(new)
+    lines = _lines(base)
+    for edit in sorted(kept, reverse=True):
+        lines[edit.start : edit.end] = edit.lines
+    ended = [line if line.endswith(b"\n") else line + b"\n" for line in lines[:-1]]
+    return b"".join([*ended, *lines[-1:]]), len(kept) < len(seen)
+
+
+class _Edit(NamedTuple):
+    """`lines` take the place of those from `start` up to `end`."""
+
+    start: int
+    end: int
+    lines: tuple[bytes, ...]
+
+    def clashes_with(self, other: _Edit) -> bool:
+        return self[:2] == other[:2] or (self.start < other.end and other.start < self.end)
+
+
+def _edits(before: bytes, after: bytes) -> list[_Edit]:
+    lines, edits = _lines(after), []
+    for header in re.finditer(rb"(?m)^@@ -(\d+),?(\d*) \+(\d+),?(\d*) @@", make_hunks(before, after, context=0)):
+        old, removed, new, added = (int(number or 1) for number in header.groups())
+        start = old - bool(removed)  # an empty range is named by the line before it
+        edits.append(_Edit(start, start + removed, tuple(lines[new - 1 : new - 1 + added])))
+    return edits
 
 
 def _recounted(file: FileDiff, lines: list[bytes]) -> bytes:

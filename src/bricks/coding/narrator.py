@@ -8,6 +8,8 @@ from typing import Any, TextIO
 
 from bricks.coding import events
 from bricks.coding.events import AgentEvent
+from bricks.coding.proposals import one_patch
+from bricks.coding.workspace import Workspace
 from runtime import ApprovalRequest
 from runtime.cli.hosting import (
     FinalState,
@@ -31,7 +33,10 @@ class AgentNarrator:
     """One line for each action, when it ends. A command may take long, so a log also shows its start."""
 
     def __init__(self, *, is_live: bool) -> None:
+        self.workspace = "."
         self.proposals: list[str] = []
+        """The diffs as the model wrote them. Those that it got back have lost the bytes that are not UTF-8."""
+        self._inputs: dict[str, dict[str, Any]] = {}
         self._is_live = is_live
         self._goal = ""
         self._steps = 0
@@ -40,6 +45,7 @@ class AgentNarrator:
     def lines(self, event: AgentEvent) -> list[Line | str]:
         match event:
             case events.RunStarted():
+                self.workspace = event.workspace
                 self._goal = self._goal if event.resumed else brief(event.goal, _ERROR_CHARS)
                 facts = {"mode": _MODES[event.mode], "workspace": event.workspace, "goal": self._goal}
                 facts["run"] = f"{event.run_id} (resumed)" if event.resumed else event.run_id
@@ -47,10 +53,12 @@ class AgentNarrator:
             case events.ActionStarted():
                 line = Line("start", brief(event.kind, 20), brief(_subject(event.kind, event.input)))
                 self._running[event.action_id] = line
+                self._inputs[event.action_id] = event.input
                 return [line] if event.kind == "shell" and not self._is_live else []
             case events.ApprovalResolved():
                 started = self._running[event.action_id]
                 if event.arguments is not None:
+                    self._inputs[event.action_id] = event.arguments
                     self._running[event.action_id] = started._replace(text=brief(_subject(event.kind, event.arguments)))
                 return [Line("note", started.label, f"{event.decision} by {event.by}" if event.by else event.decision)]
             case events.ActionCompleted():
@@ -79,8 +87,8 @@ class AgentNarrator:
             case "shell", {"exit_code": code} if code:
                 return line._replace(mark="warning", details=[f"exit code {code}", *line.details])
             case "patch", {"status": status, "files": files}:
-                if status == "proposed" and event.output["diff"] not in self.proposals:
-                    self.proposals.append(event.output["diff"])
+                if status == "proposed":
+                    self.proposals.append(self._inputs[event.action_id]["diff"])
                 return line._replace(text=brief(f"{status}: {', '.join(files)}"))
             case "exists", found:
                 return line._replace(text=f"{line.text}: {'yes' if found else 'no'}")
@@ -88,29 +96,39 @@ class AgentNarrator:
 
 
 class AgentMode(HumanMode):
-    """Proposed patches are the command's product, so they have standard output to themselves, for `git apply`."""
+    """The proposed patch is the command's product, so it has standard output to itself, for `git apply`."""
 
     def __init__(self, out: TextIO, screen: Screen) -> None:
-        narrator = AgentNarrator(is_live=screen.is_live)
-        super().__init__(out, screen, narrator)
-        self._proposals = narrator.proposals
+        self._story = AgentNarrator(is_live=screen.is_live)
+        super().__init__(out, screen, self._story)
         screen.make_room_for("read_file")
 
     def end(self, state: FinalState) -> None:
-        if self._proposals:
+        if self._story.proposals and state.run_id is not None:
             self._screen.say()
             self._screen.set_footer(None)
-            self._out.write("\r\n".join(map(printable, "".join(self._proposals).split("\r\n"))))
+            self._print_patch()
         super().end(state)
 
     def answer(self, output: Any) -> None:
-        if self._proposals:
+        if self._story.proposals:
             self._screen.say(f"\n{output}")
         else:
             super().answer(output)
 
     def bill(self, state: FinalState) -> None:
         """With one Brick, the last line says it all."""
+
+    def _print_patch(self) -> None:
+        patch, notes = one_patch(self._story.proposals, Workspace(self._story.workspace))
+        for note in notes:
+            self._screen.show(Line("warning", "patch", note))
+        self._screen.drain()
+        if self._out.isatty():
+            self._out.write(printable(patch.decode(errors="replace")))
+        else:
+            self._out.buffer.write(patch)
+        self._out.flush()
 
 
 def describe_request(request: ApprovalRequest) -> list[str]:

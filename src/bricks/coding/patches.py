@@ -98,8 +98,7 @@ class _Files:
             self._after[file.new] = Content(after, file.executable)
         if sum(len(each.data) for each in self._after.values() if each) > MAX_CHANGED_BYTES:
             raise ActionError(f"The patch's files are over {MAX_CHANGED_BYTES:,} bytes in all. Split it into several.")
-        is_same = before == after and file.old == file.new and file.executable in (None, was_executable)
-        return "" if is_same else write_diff(file, before, after, was_executable)
+        return write_diff(file, before, after, was_executable).decode(errors="replace")
 
     def changes(self) -> list[Change]:
         return [

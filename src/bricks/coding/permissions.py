@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import translate
+from inspect import iscoroutinefunction
 from typing import Literal
 
 from runtime import ConfigError
@@ -35,29 +36,40 @@ class Action:
 
 
 class Permissions:
-    """The default rules. For others, override `decide`. Paths outside the workspace are refused before it is asked.
+    """The default rules. For others, give a `rule` or override `decide`. Paths outside the workspace never get here.
 
     Args:
         apply: Whether patches are written. Without it they are only proposed.
         allow: Commands that need no approval, by their first words, as in `["pytest", "git status"]`.
         secrets: Further patterns for the names of files and folders that are neither read nor patched.
+        rule: Answers in place of the defaults, for all but protected files and the commands in `allow`.
     """
 
     def __init__(
-        self, *, apply: bool = False, allow: Iterable[str | Sequence[str]] = (), secrets: Iterable[str] = ()
+        self,
+        *,
+        apply: bool = False,
+        allow: Iterable[str | Sequence[str]] = (),
+        secrets: Iterable[str] = (),
+        rule: Callable[[Action], Answer] | None = None,
     ) -> None:
         if isinstance(allow, str) or isinstance(secrets, str):
             raise ConfigError("Permissions takes `allow` and `secrets` as lists, as in allow=['pytest'].")
+        if rule is not None and (not callable(rule) or iscoroutinefunction(rule)):
+            raise ConfigError(f"A rule for permissions must be a plain function of the action, not {rule!r:.100}.")
         self.apply = apply
+        self._rule = rule
         self.allow = tuple(map(_words, allow))
         self._secret = re.compile("|".join(translate(each.lower()) for each in (*_SECRET_FILES, *secrets)))
 
     def decide(self, action: Action) -> Answer:
-        if action.kind == "shell":
-            return "allow" if any(action.command[: len(words)] == words for words in self.allow) else "ask"
+        if action.kind == "shell" and any(action.command[: len(words)] == words for words in self.allow):
+            return "allow"
         if action.kind != "exists" and any(map(self._is_protected, action.paths)):
             return "deny"
-        return "ask" if action.kind == "patch" and self.apply else "allow"
+        if self._rule is not None:
+            return self._rule(action)
+        return "ask" if action.kind == "shell" or (action.kind == "patch" and self.apply) else "allow"
 
     def _is_protected(self, path: str) -> bool:
         names = (_SILENT.sub("", name).rstrip(". ") for name in re.split(r"[/\\]", path.lower()))

@@ -29,15 +29,19 @@ class FoundRun:
         anyio.run(self.stored.read)
         self.runtime = self.stored.runtime
         self.location = str(self.runtime.store) if has_location(self.runtime) else None
-        is_lost = "target" not in self.stored.origin
-        self.hints = Hints(self.runtime, "FILE.py:NAME" if target is None and is_lost else target)
+        is_lost = target is None and "target" not in self.stored.origin
+        resume = self.stored.origin.get("resume") if is_lost else None
+        self.hints = Hints(self.runtime, "FILE.py:NAME" if is_lost and not resume else target, resume)
 
     def load_target(self) -> Target:
         """The team, loaded as it was when the run began unless the flags say otherwise."""
         origin = self.stored.origin
         text = self._target or origin.get("target")
-        if text is None and "bricks-agent" in origin:
-            raise ConfigError(f"The run {self.stored.run_id!r} is the coding agent's. Use `bricks-agent --resume`.")
+        if text is None and "resume" in origin:
+            command = self.hints.command("resume", self.stored.run_id)
+            raise ConfigError(
+                f"The run {self.stored.run_id!r} belongs to another program. To carry it on:\n  {command}"
+            )
         if text is None:
             raise ConfigError(
                 f"The run {self.stored.run_id!r} was started from Python, so it does not say where its team is. "

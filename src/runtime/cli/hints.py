@@ -19,9 +19,13 @@ from runtime.stores.locations import from_anywhere, is_url
 
 
 class Hints:
-    """`target` is given if the stored run does not lead to its team by itself."""
+    """`target` is given if the stored run does not lead to its team by itself.
 
-    def __init__(self, runtime: Runtime, target: str | None = None) -> None:
+    `resume` is given if another program hosts the run: its command, which the run's id and `--store` follow.
+    """
+
+    def __init__(self, runtime: Runtime, target: str | None = None, resume: str | None = None) -> None:
+        self._resume = None if resume is None else shlex.split(resume)
         self._flags = [] if target is None else ["--target", target]
         if has_location(runtime):
             self._flags += _store_flag(str(runtime.store))
@@ -29,20 +33,26 @@ class Hints:
     def command(self, name: str, *ids: str, flags: tuple[str, ...] = ()) -> str:
         options = [*flags, *self._flags]
         words = [*options, "--", *ids] if ids[0].startswith("-") else [*ids, *options]
-        return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*_program(), name, *words])
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        if name == "resume" and self._resume:
+            return join([*self._resume, *ids, *options])
+        return join([*_program(), name, *words])
 
     def next_steps(self, state: FinalState) -> list[str]:
         if state.run_id is None or state.status in ("done", "running", "queued"):
             return []
         if state.status == "paused" and state.pending:
-            return [line for request in state.pending for line in ("", *self._how_to_decide(request))][1:]
-        more_money = state.status == "stopped" and "budget" in (state.stop_reason or "").lower()
+            steps = [line for request in state.pending for line in ("", *self._how_to_decide(request))][1:]
+            if self._resume:
+                steps += ["", "Then, to carry on:", f"  {self.command('resume', state.run_id)}"]
+            return steps
+        more_money = state.status == "stopped" and (state.stop_reason or "").endswith("with a higher one.")
         when = ", with a higher --budget if that was the limit" if more_money else ""
         return [f"To carry on from here{when}:", f"  {self.command('resume', state.run_id)}"]
 
     def _how_to_decide(self, request: ApprovalRequest) -> list[str]:
         def command(name: str, *flags: str) -> str:
-            return self.command(name, request.run_id, request.id, flags=(*flags, "--resume"))
+            return self.command(name, request.run_id, request.id, flags=flags if self._resume else (*flags, "--resume"))
 
         choices = {"To approve:": command("approve"), "To deny:": command("deny")}
         if request.kind == "in_doubt":

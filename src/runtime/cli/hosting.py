@@ -12,7 +12,7 @@ import anyio
 from runtime.approvals import ApprovalHandler
 from runtime.cli import options as flag
 from runtime.cli.asking import Asker, someone_is_there
-from runtime.cli.commands.running import _budget
+from runtime.cli.commands.running import budget_from
 from runtime.cli.cost_tree import format_cost
 from runtime.cli.exits import run_command
 from runtime.cli.modes.base import Mode, ModeFlags
@@ -79,9 +79,13 @@ class Host(Session):
         on_approval: ApprovalHandler,
         approver: str,
     ) -> NoReturn:
-        """Run `team` and exit. `origin` is stored with the run, for the command that resumes it."""
+        """Run `team` and exit. `origin` is stored with the run, for the command that resumes it.
+
+        Under the key `resume` it may hold that command, quoted by `shlex.join`. `bricks show` and the like then print
+        it, followed by the run's id and `--store`.
+        """
         run_id = new_run_id() if run_id is None else run_id
-        options = Options(runtime=runtime, run_id=run_id, budget=_budget(budget), origin=dict(origin))
+        options = Options(runtime=runtime, run_id=run_id, budget=budget_from(budget), origin=dict(origin))
         options.on_approval, options.approver = on_approval, approver
         self.drive(team, options, partial(team._run, input))
 
@@ -96,7 +100,7 @@ class Host(Session):
         approver: str,
     ) -> NoReturn:
         """Resume a run and exit."""
-        ceiling = _budget(budget, stored.record.stored_budget())
+        ceiling = budget_from(budget, stored.record.stored_budget())
         options = Options(runtime=runtime, run_id=stored.run_id, budget=ceiling)
         options.on_approval, options.approver = on_approval, approver
         self.drive(team, options, partial(team._resume, stored.run_id))

@@ -160,6 +160,26 @@ async def test_each_capability_can_be_replaced(repo):
     assert "nobody to ask" in read.text and "not permitted" in found.text
 
 
+async def test_a_path_and_plain_functions_will_do(repo):
+    (repo / ".env").write_text("KEY=1")
+    actions, seen = (python("print(1)"), call("read_file", path=".env"), patch(FIX)), []
+
+    ran, read, patched = await answers(
+        repo, *actions, fs=str(repo), permissions=lambda action: "allow", events=seen.append, approvals=None
+    )
+
+    assert json.loads(ran.text)["exit_code"] == 0 and "not permitted" in read.text
+    assert json.loads(patched.text)["status"] == "proposed" and seen[-1].type == "agent.run.completed"
+
+
+async def test_a_rule_can_let_patches_be_written_unasked(repo):
+    await answers(
+        repo, patch(FIX), fs=repo, permissions=Permissions(apply=True, rule=lambda _: "allow"), approvals=None
+    )
+
+    assert "a + b" in (repo / "calc.py").read_text()
+
+
 async def test_an_answer_that_is_none_of_the_three_allows_nothing(repo):
     class Vague(Permissions):
         def decide(self, action):
@@ -174,8 +194,13 @@ async def test_an_answer_that_is_none_of_the_three_allows_nothing(repo):
     ("build", "problem"),
     [
         (lambda repo: Workspace(repo / "calc.py"), "not a folder"),
-        (lambda repo: AgentEnv(fs=repo), "must be a Workspace"),
-        (lambda repo: AgentEnv(events=print), "emit"),
+        (lambda repo: AgentEnv(fs=7), "must be a Workspace"),
+        (lambda repo: AgentEnv(fs=repo / "missing"), "not a folder"),
+        (lambda repo: AgentEnv(events=[]), "emit"),
+        (lambda repo: AgentEnv(shell="bash"), "must be a Shell"),
+        (lambda repo: AgentEnv(permissions="allow"), "a Permissions or a function"),
+        (lambda repo: AgentEnv(permissions=Permissions), "not the class"),
+        (lambda repo: AgentEnv(permissions=run_agent), "plain function"),
         (lambda repo: Permissions(allow="pytest"), "as lists"),
         (lambda repo: Permissions(allow=[" "]), "cannot be empty"),
         (lambda repo: Permissions(allow=["echo 'a"]), "cannot be split"),

@@ -69,6 +69,58 @@ def test_by_default_standard_output_is_the_patch_and_nothing_is_written(server, 
     assert (repo / "calc.py").read_bytes() == b"def add(a, b):\r\n    return a + b\r\n"
 
 
+def test_the_patch_is_one_and_exact_after_a_resume_in_a_subfolder(server, repo):
+    subprocess.run(["git", "init", "-q"], cwd=repo.parent, check=True)
+    make(repo, {"f": b"a\nb\n\x0c\x1b\xe9\n"})
+    edits = ["@@ -1 +1 @@\n-a\n+x\n", "@@ -2 +2 @@\n-b\n+y\n", "@@ -1 +1 @@\n-a\n+z\n"]
+    server.script += [*(calls("patch", diff=f"--- a/f\n+++ b/f\n{each}") for each in edits), Say("ok")]
+    first = subprocess.run([*cli.COMMAND, "fix", "--run-id", "r", "--max-steps", "2"], cwd=repo, capture_output=True)
+
+    refused = agent("--resume", "r", "--apply", "--yes", cwd=repo)
+    done = subprocess.run([*cli.COMMAND, "--resume", "r", "--max-steps", "9"], cwd=repo, capture_output=True)
+
+    assert (first.returncode, refused.code, refused.out, done.returncode) == (4, 2, "", 0)
+    assert "--apply would not write" in refused.err and b"disagree about f" in done.stderr
+    subprocess.run(["git", "apply"], cwd=repo, input=done.stdout, capture_output=True, check=True)
+    assert (repo / "f").read_bytes() == b"z\ny\n\x0c\x1b\xe9\n"
+
+
+def test_at_a_terminal_a_proposals_control_characters_are_spelled_out(server, repo):
+    server.script += [calls("patch", diff=FIX + "+\x1b[2Jgone\n"), Say("ok")]
+
+    with cli.at_a_terminal("fix", cwd=repo) as terminal:
+        terminal.expect("2Jgone")
+        assert terminal.exit_code() == 0 and "+\\x1b[2Jgone" in terminal.text
+
+
+def test_the_output_limit_can_be_raised_under_a_budget_and_is_kept(server, repo):
+    server.script += [calls("exists", path="calc.py"), Say("ok")]
+    flags = "--prices", "p.json", "--budget", "500", "--max-output-tokens", "20000", "--max-steps", "1"
+
+    agent("fix", "--run-id", "r", *flags, cwd=make(repo, PRICES))
+    agent("--resume", "r", "--max-steps", "2", cwd=repo)
+
+    assert [each.body["max_tokens"] for each in server.requests] == [20000, 20000]
+
+
+def test_bricks_show_and_approve_print_commands_that_work(server, repo, tmp_path):
+    def run(command):
+        return subprocess.run(command, shell=isinstance(command, str), cwd=tmp_path, capture_output=True, text=True)
+
+    server.script += [calls("patch", diff=FIX), Say("ok")]
+    with cli.at_a_terminal("fix", "--apply", "--run-id", "r", cwd=repo) as terminal:
+        terminal.expect("Approve?")
+        terminal.type("later\n")
+        assert terminal.exit_code() == 3
+
+    shown, refused = (run([sys.executable, "-m", "runtime.cli", name, "r"]) for name in ("show", "resume"))
+    lines = (shown.stdout + shown.stderr).splitlines()
+    carry_on = run(lines[lines.index("To approve:") + 1]).stdout.splitlines()[-1]
+
+    assert carry_on == lines[-1] == refused.stderr.splitlines()[-1] and "bricks.coding --resume r" in carry_on
+    assert run(carry_on).returncode == 0 and is_fixed(repo)
+
+
 def test_with_nobody_to_ask_only_allowed_commands_run(server, repo):
     server.script += [calls("patch", diff=FIX), calls("shell", command=["touch", "no"])]
     server.script += [calls("shell", command=["touch", "yes"]), Say("ok")]
@@ -158,6 +210,7 @@ def test_a_budget_stops_it_before_it_spends(server, repo, tmp_path):
         (["--resume", "unknown"], "runs.db"),
         (["fix", "--workspace", "missing"], "not a folder"),
         (["fix", "--timeout", "0"], "positive number"),
+        (["fix", "--max-output-tokens", "0"], "max_output_tokens"),
         (["fix", "--model", "bare"], "provider:model"),
     ],
 )
