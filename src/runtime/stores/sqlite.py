@@ -73,16 +73,15 @@ class _Writer:
         try:
             db = self._connection = self._connection or prepare(self._path)
             db.execute("BEGIN IMMEDIATE")
-            for job in jobs:
-                db.execute("SAVEPOINT job")
-                try:
-                    job.result = job.work(db)
-                except (sqlite3.OperationalError, OSError):
-                    raise
-                except Exception as error:  # this job's own, such as a run that exists: the others go ahead
-                    job.error = explain(error, self._path) if isinstance(error, sqlite3.Error) else error
-                    db.execute("ROLLBACK TO job")
-                db.execute("RELEASE job")
+            # Most groups have no job that fails, so savepoints are paid for only in a second go.
+            if not all(self._attempt(db, job) for job in jobs):
+                db.execute("ROLLBACK")
+                db.execute("BEGIN IMMEDIATE")
+                for job in jobs:
+                    db.execute("SAVEPOINT job")
+                    if not self._attempt(db, job):
+                        db.execute("ROLLBACK TO job")
+                    db.execute("RELEASE job")
             db.execute("COMMIT")
         except (sqlite3.Error, OSError, StoreError) as error:
             if self._connection and self._connection.in_transaction:
@@ -90,6 +89,16 @@ class _Writer:
                     self._connection.execute("ROLLBACK")
             for job in jobs:
                 job.error = explain(error, self._path)
+
+    def _attempt(self, db: sqlite3.Connection, job: Job[Any]) -> bool:
+        """False after an error of the job's own, such as a run that exists, which must not hold up the others."""
+        try:
+            job.result, job.error = job.work(db), None
+        except (sqlite3.OperationalError, OSError):
+            raise
+        except Exception as error:
+            job.error = explain(error, self._path) if isinstance(error, sqlite3.Error) else error
+        return job.error is None
 
 
 class SqliteDatabase:

@@ -57,7 +57,7 @@ def run(
         options = Options(
             run_id=new_run_id() if run_id is None else run_id,
             conversation=conversation,
-            budget=_budget(budget),
+            budget=budget_from(budget),
             tags=flag.parse_tags(tag),
         )
         if temporal is not None and (model, prices) != (None, None):
@@ -110,14 +110,14 @@ def carry_on(
     target, stored = found.load_target(), found.stored
     runtime = target.runtime(found.location, trace)
     options = Options(
-        runtime=runtime, run_id=stored.run_id, budget=_budget(budget, stored.record.stored_budget()), tags=tags
+        runtime=runtime, run_id=stored.run_id, budget=budget_from(budget, stored.record.stored_budget()), tags=tags
     )
     session.hints = found.hints
     session.mode.recall(stored.events)
     session.drive(target.team, options, partial(target.team._resume, stored.run_id))
 
 
-def _budget(dollars: str | None, earlier: Budget | None = None) -> Budget | None:
+def budget_from(dollars: str | None, earlier: Budget | None = None) -> Budget | None:
     """`--budget` replaces the cost of a run's earlier budget, and leaves its other limits."""
     if dollars is None:
         return None
