@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -79,8 +79,12 @@ class Emitter:
         if scope is not None and not scope.closed:
             scope.emit(name, stored, self)
             return
-        for listener in self._listeners(name):
-            if rest := call_observer(listener, Emitted(name, copied(stored), self._owner)):
+        self._tell(Emitted(name, stored, self._owner))
+
+    def _tell(self, event: Emitted) -> None:
+        """Outside a run."""
+        for listener in self._listeners(event.name):
+            if rest := call_observer(listener, replace(event, data=copied(event.data))):
                 _finish_outside_a_run(listener, rest)
 
     def _listeners(self, name: str) -> list[Listener]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -21,6 +20,7 @@ from runtime.options import check_id, check_tags
 from runtime.prices import checked_key, listed_price
 from runtime.stores import open_store
 from runtime.stores.locations import is_missing
+from runtime.stores.periods import parse_moment
 from runtime.stores.reports import DIMENSIONS, Group, Selection, Tariff, group_calls
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def cost(
     format = Format.JSON if as_json else format
     dimensions = _dimensions(by or ["brick"])
     check_tags(tags := parse_tags(tag) or {})
-    selection = Selection(run_id, tags, _moment(since, "--since"), _moment(until, "--until"), _zone(timezone))
+    selection = Selection(run_id, tags, parse_moment(since, "--since"), parse_moment(until, "--until"), _zone(timezone))
     tariff = _tariff(reprice, prices)
     location = store_location(store)
     stored = open_store(location)
@@ -130,19 +130,6 @@ def _dimensions(flags: Sequence[str]) -> list[str]:
     if len(dimensions) > MAX_DIMENSIONS or not all(map(str.isprintable, dimensions)):
         raise ConfigError(f"--by takes at most {MAX_DIMENSIONS} printable names, such as month,tag:tenant.")
     return dimensions
-
-
-def _moment(text: str | None, flag: str) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        iso = text.strip().upper()
-        return datetime.fromisoformat(f"{iso}-01" if re.fullmatch(r"\d{4}-\d\d", iso) else iso)
-    except ValueError as error:
-        reason = "" if "isoformat" in str(error) else f" ({error})"
-        raise ConfigError(
-            f"{flag} {text!r:.60} is not a date{reason}. Put the year first: 2026-12, 2026-12-01 or 2026-12-01T09:30."
-        ) from None
 
 
 def _zone(name: str) -> tzinfo:

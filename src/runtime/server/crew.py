@@ -16,6 +16,7 @@ Work = Callable[[bool], Awaitable[None]]
 """Works until it is cancelled or, if it is told so, until it is idle."""
 
 _RETRY_SECONDS = 2
+_ROUSE_SECONDS = 0.25
 
 
 class Crew:
@@ -47,8 +48,16 @@ class Crew:
             await answer()
             return
         async with anyio.create_task_group() as tasks:
-            self._rouse(tasks)  # beforehand too, for a request that follows a queued run
+            self._rouse(tasks)
+            meanwhile = tasks.start_soon(self._keep_rousing, tasks)
             await answer()
+            meanwhile.cancel()
+            self._rouse(tasks)
+
+    async def _keep_rousing(self, tasks: TaskGroup) -> None:
+        """An answer may be a stream that waits for a run, which becomes ready only after the stream has begun."""
+        while True:
+            await anyio.sleep(_ROUSE_SECONDS)
             self._rouse(tasks)
 
     def _rouse(self, tasks: TaskGroup) -> None:

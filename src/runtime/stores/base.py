@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 import anyio
 
 from runtime.approvals import Verdict
+from runtime.emitter import Emitted
 from runtime.errors import ConfigError, RunBusy, RunExists
 from runtime.events import Opening, RunEvent, Status
 from runtime.journal import Journal
@@ -103,8 +104,8 @@ class Store(ABC):
     async def enqueue(self, first: Opening) -> None:
         raise _needs_database("Queueing a run")
 
-    async def receive(self, receipt: str, first: Opening | None) -> bool:
-        """Note that a webhook came in and queue its run, both or neither. False if it had come before."""
+    async def receive(self, receipt: str, first: Opening | None, event: Emitted) -> bool:
+        """Keep a webhook's receipt, its run and its event's deliveries, all or none. False if it had come before."""
         raise _needs_database("Receiving a webhook")
 
     async def ready(self, names: Sequence[str], limit: int, needs_deps: bool = False) -> list[Ready]:

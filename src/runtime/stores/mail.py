@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from runtime.errors import ConfigError
 
 if TYPE_CHECKING:
+    from runtime.emitter import Emitted
     from runtime.events import RunEvent
     from runtime.runnable import Runnable
     from runtime.stores.database import Database
@@ -20,6 +21,9 @@ class Mail(Protocol):
 
     def letters(self, new: Sequence[RunEvent], journal: Sequence[RunEvent]) -> list[Letter]:
         """The deliveries that the `new` events of a journal call for."""
+
+    def letters_outside_a_run(self, event: Emitted) -> list[Letter]:
+        """The same for an application event that is in no journal."""
 
     def wake(self) -> None:
         """Deliveries were stored, or became due."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from functools import lru_cache
@@ -11,6 +12,20 @@ from runtime.stores.database import Connection
 from runtime.stores.dialect import dialect
 
 _DAY = 86400
+
+
+def parse_moment(text: str | None, what: str) -> datetime | None:
+    """A month, date or time as a person gives it to a report."""
+    if text is None:
+        return None
+    try:
+        iso = text.strip().upper()
+        return datetime.fromisoformat(f"{iso}-01" if re.fullmatch(r"\d{4}-\d\d", iso) else iso)
+    except ValueError as error:
+        reason = "" if "isoformat" in str(error) else f" ({error})"
+        raise ConfigError(
+            f"{what} {text!r:.60} is not a date{reason}. Put the year first: 2026-12, 2026-12-01 or 2026-12-01T09:30."
+        ) from None
 
 
 def timestamp(moment: date | None, zone: tzinfo, what: str) -> float | None:

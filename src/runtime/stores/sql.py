@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from runtime import jsontext
 from runtime.approvals import Verdict
 from runtime.conversation import Turn
+from runtime.emitter import Emitted
 from runtime.errors import NotFound, StoreError
 from runtime.events import Opening, RunEvent
 from runtime.journal import Journal
@@ -67,16 +68,22 @@ class SqlStore(Store):
         batch = Batch([first])
         await self.database.write(lambda db: _insert_run(db, first, batch, None, None), first.run_id)
 
-    async def receive(self, receipt: str, first: Opening | None) -> bool:
+    async def receive(self, receipt: str, first: Opening | None, event: Emitted) -> bool:
         def receive(db: Connection) -> bool:
             sql = "INSERT INTO receipts VALUES (?, ?) ON CONFLICT DO NOTHING"
             is_new = db.execute(sql, (receipt, time.time())).rowcount > 0
             if is_new and first is not None:
                 _insert_run(db, first, batch, None, None)
+            if is_new and letters:
+                outbox.add(db, letters)
             return is_new
 
         batch = Batch([] if first is None else [first])
-        return await self.database.write(receive, receipt)
+        letters = self.mail.letters_outside_a_run(event) if self.mail else []
+        is_new = await self.database.write(receive, receipt)
+        if is_new and letters and self.mail:
+            self.mail.wake()
+        return is_new
 
     async def claim(self, run_id: str, purpose: Purpose = "resume", *, epoch: int | None = None) -> Journal:
         def claim(db: Connection) -> _StoredRun:

@@ -13,6 +13,7 @@ import anyio.to_thread
 
 from runtime import launch
 from runtime.courier import logger
+from runtime.emitter import Emitted
 from runtime.errors import ConfigError, InvalidValue, StoreError
 from runtime.options import Options, check_callbacks
 from runtime.runnable import Runnable
@@ -24,6 +25,10 @@ from runtime.webhooks.secrets import Secrets
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 _READ_INLINE_BYTES = 256 * 1024
+
+
+class _Received(Emitted):
+    """A hook's event, whose outgoing deliveries are stored already."""
 
 
 class Hook:
@@ -102,10 +107,11 @@ class Hook:
         if (input := await self._input_for(delivery)) is not None:
             options = Options(run_id=(run_id := receipt), tags={"hook": self.name}, origin=origin)
             first = launch.queued(self.target, Untrusted(input), options, runtime)
+        data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
+        event = _Received(f"webhook.{self.name}", data, self.target.name)
         with anyio.CancelScope(shield=True):  # a sender that hangs up must not part the receipt from its event
-            if is_new := await runtime._store.receive(receipt, first):
-                data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
-                self.target.events.emit(f"webhook.{self.name}", data)
+            if is_new := await runtime._store.receive(receipt, first, event):
+                self.target.events._tell(event)
         if is_new and first is not None:
             await runtime._engine.wake(first)
         return run_id, is_new

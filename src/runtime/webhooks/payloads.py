@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -37,13 +38,15 @@ def read_payload(body: bytes, content_type: str) -> Any:
             f"The body must be JSON nested at most {MAX_DEPTH} deep, or a form of at most {MAX_FORM_FIELDS} fields, "
             "in UTF-8."
         ) from None
-    _check_depth(payload)
+    _check_levels(payload)
     return payload
 
 
-def _check_depth(payload: Any) -> None:
+def _check_levels(payload: Any) -> None:
     level = [payload]
     for _ in range(MAX_DEPTH + 1):
+        if any(type(each) is float and not math.isfinite(each) for each in level):
+            raise InvalidValue("The body holds NaN or an infinite number, which JSON does not have.")
         containers = [each for each in level if isinstance(each, (dict, list))]
         if not containers:
             return

@@ -49,6 +49,9 @@ class Sender:
     def letters(self, new: Sequence[RunEvent], journal: Sequence[RunEvent]) -> list[Letter]:
         return [letter for event in new for letter in letters_for(self._webhooks, event, journal)]
 
+    def letters_outside_a_run(self, event: Emitted) -> list[Letter]:
+        return letters_outside_a_run(self._webhooks, event)
+
     def wake(self) -> None:
         self.post(())
 
@@ -103,8 +106,8 @@ class Sender:
             self.wake()
 
     def _forward(self, event: Emitted) -> None:
-        # An event of a run is delivered from its journal.
-        if event.run_id is None and (letters := letters_outside_a_run(self._webhooks, event)):
+        # An event of a run is delivered from its journal, and a hook's is stored with its receipt.
+        if event.run_id is None and type(event) is Emitted and (letters := self.letters_outside_a_run(event)):
             self.post(letters)
 
 

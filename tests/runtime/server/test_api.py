@@ -136,6 +136,7 @@ async def test_cost_is_grouped_filtered_and_exact(client):
     assert await costs(f"run_id={paused}", "brick") == ([["desk/billing", "0.02"], ["desk/triage", "0.02"]], "0.04")
     assert await costs(f"since={datetime.now(UTC).date() + timedelta(2)}") == ([], "0")
     assert await costs("until=2020-01-01T12:30:00Z") == ([], "0")
+    assert await costs("since=20991231") == await costs("until=2020-12") == ([], "0")
     midnights = {"since": "2020-01-01T00:00:00+02:00", "until": "2020-01-01"}  # two hours apart
     assert (await client.get("/cost", params=midnights)).status_code == 200
 

@@ -10,7 +10,7 @@ from runtime import Context, Runtime
 from runtime.server import create_app
 from structures import sequence
 from tests.support.cli import wait_until
-from tests.support.served import TEAMS, client_of, echo, frames, in_a_thread
+from tests.support.served import TEAMS, billing, client_of, echo, frames, in_a_thread
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -66,6 +66,18 @@ async def test_without_a_lifespan_a_run_gets_its_deps_and_none_of_a_requests_con
     async with runtime, client_of(host) as client:
         place = (await client.post("/api/agents/runs", json={"input": ""})).headers["location"]
         assert (await client.get(place)).json()["output"] == "nobody, key"
+
+
+async def test_without_a_lifespan_a_stream_sets_going_the_run_that_waited_for_its_callers_deps(runtime):
+    def host():
+        return mounted(runtime, lifespan=False, teams=billing, authorize=lambda request: {"deps": "key"})
+
+    async with runtime, client_of(host()) as before, client_of(host()) as after:
+        run_id = (await before.post("/api/agents/runs", json={"input": "refund 5"})).json()["run_id"]
+        await runtime.decide(run_id, (await runtime.pending(run_id))[0].id, True)
+        with anyio.fail_after(60):
+            await after.get(f"/api/agents/runs/{run_id}/events")
+        assert (await runtime.runs())[0].status == "done"
 
 
 async def test_an_error_of_the_hosts_comes_out_of_the_lifespan_as_it_is(runtime):

@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from runtime import ConfigError, Runtime
-from runtime.webhooks import Hook
+from runtime.webhooks import Hook, Webhook, deliveries
 from tests.support.postgres import only_on
 from tests.support.scripts import echo, of_type
 from tests.support.webhooks import OTHER_SECRET, SCHEMES, SECRET, signed
@@ -54,6 +54,19 @@ async def test_duplicates_at_the_same_moment_start_one_run(store, scheme):
     assert sorted(answer["duplicate"] for answer in answers) == [False] + [True] * 5
     assert [run.run_id for run in await Runtime(store).runs()] == list({answer["run_id"] for answer in answers})
     assert len(emitted) == 1
+
+
+async def test_a_hooks_own_notice_is_stored_before_it_answers_and_sent_once(store, receiver):
+    hook, _ = hook_on(input=lambda delivery: None)
+    async with Runtime(store, webhooks=[Webhook(receiver.url, secret=SECRET, events=["webhook.*"])]) as runtime:
+        await hook.receive(*signed("github", PAYLOAD), runtime=runtime)
+        assert len(await deliveries(runtime)) == 1
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(runtime.work, hook.target)
+            await anyio.wait_all_tasks_blocked()
+            await hook.receive(*signed("github", {"another": 1}), runtime=runtime)
+            tasks.cancel_scope.cancel()
+    assert len(await deliveries(runtime)) == 2
 
 
 async def test_a_duplicate_is_known_after_a_restart_and_a_prune(store):

@@ -103,6 +103,12 @@ def test_a_malformed_body_is_refused(body, form):
         check("github", body, form=form)
 
 
+@pytest.mark.parametrize("body", [b"NaN", b'{"a": [-Infinity]}', b"[1e999]"])
+def test_a_number_that_json_does_not_have_is_refused(body):
+    with pytest.raises(InvalidValue, match="NaN"):
+        check("github", body)
+
+
 def test_the_deepest_body_allowed_is_read():
     assert check("github", b"[" * 100 + b"]" * 100).payload
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime
-
 from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -11,6 +9,7 @@ from starlette.responses import Response
 from runtime.server.answers import json_response
 from runtime.server.reading import TagFilter, read_query
 from runtime.server.service import Visit
+from runtime.stores.periods import parse_moment
 from runtime.stores.reports import Selection
 from runtime.usage import sum_totals
 
@@ -20,8 +19,8 @@ MAX_ROWS = 50_000
 class CostFilter(TagFilter):
     by: list[str] = Field(default_factory=lambda: ["brick"])
     run_id: str | None = None
-    since: datetime | None = None
-    until: datetime | None = None
+    since: str | None = None
+    until: str | None = None
 
 
 async def read_cost(visit: Visit) -> Response:
@@ -29,7 +28,9 @@ async def read_cost(visit: Visit) -> Response:
     by = list(dict.fromkeys(name.strip() for names in asked.by for name in names.split(",")))
     if len(by) > 8:
         raise HTTPException(400, "A report has at most 8 dimensions.")
-    selection = Selection(asked.run_id, asked.tags, asked.since, asked.until)
+    selection = Selection(
+        asked.run_id, asked.tags, parse_moment(asked.since, "since"), parse_moment(asked.until, "until")
+    )
     groups = await visit.catalog.cost(selection, by, MAX_ROWS + 1)
     if len(groups) > MAX_ROWS:
         raise HTTPException(400, f"This report has over {MAX_ROWS:,} rows. Narrow it, or use `bricks cost`.")
