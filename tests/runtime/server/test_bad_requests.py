@@ -87,10 +87,8 @@ async def test_a_bad_query_is_a_400_and_what_is_not_there_a_404(client):
     run_id = await start(client, "echo")
     bad = "runs?limit=0 runs?limit=x runs?status=odd runs?tag=plain runs?staus=done runs?name=%00"
     bad += " runs?tag=a=1&tag=a=2 cost?by=odd"
-    bad += (
-        " cost?since=soon"
+    bad += " cost?since=soon"
     bad += " cost?until=2027 cost?since=2026-02-01&until=2026-01-01 deliveries?status=odd ui/cost?days=0"
-    )
     for path in [*bad.split(), f"runs/{run_id}/events?after=-1", f"ui/runs/{run_id}?page=0"]:
         assert (await client.get(f"/{path}")).status_code == 400, path
     assert (await client.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": "x"})).status_code == 400
