@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from runtime.cli.commands.deciding import approve, cancel, deny
 from runtime.cli.commands.keeping import prune, runs
@@ -15,8 +18,33 @@ from runtime.cli.commands.webhooks import webhooks
 from runtime.cli.commands.working import worker
 from runtime.cli.cost import cost
 from runtime.cli.exits import run_command
+from runtime.cli.text import without_passwords
+
+
+class _Commands(TyperGroup):
+    """Typer's usage errors quote the arguments, among which may be a store's URL."""
+
+    def make_context(self, *arguments: Any, **options: Any) -> Any:
+        with _hiding_passwords():
+            return super().make_context(*arguments, **options)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _hiding_passwords():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _hiding_passwords() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Typer does not export the class of its usage errors
+        if isinstance(message := vars(error).get("message"), str):
+            vars(error)["message"] = without_passwords(message)
+        raise
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Run teams of LLM agents, carry on their runs, and see what they cost.",
     epilog="Exit codes: 0 done, 1 failed, 2 wrong usage, 3 paused, 4 stopped, 130 interrupted.",
     add_completion=False,

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from runtime.cli.text import printable
+from runtime.cli.text import printable, without_passwords
 from runtime.errors import BricksError, ConfigError, NotFound, RunError, RunExists, describe, root_cause
 
 DONE, FAILED, WRONG_USAGE, PAUSED, STOPPED, INTERRUPTED = 0, 1, 2, 3, 4, 130
@@ -45,7 +45,7 @@ def explain(error: BaseException) -> str:
     """One message for an error of ours. Any other keeps its traceback, from where the user's code begins."""
     cause = root_cause(error)
     if isinstance(cause, BricksError):
-        return f"Error: {describe(error)}"
+        return without_passwords(f"Error: {describe(error)}")
     report = traceback.TracebackException.from_exception(cause)
     if (frames := users_frames(cause)) or isinstance(cause, SyntaxError):
         report.stack = traceback.StackSummary.from_list(frames)

@@ -9,13 +9,15 @@ import anyio
 from runtime import launch
 from runtime.cli import exits
 from runtime.cli.signals import catch_signals
-from runtime.cli.state import StoredRun
+from runtime.cli.state import FinalState, StoredRun
+from runtime.errors import StoreError
 from runtime.options import Options
 from runtime.team import members
 
 if TYPE_CHECKING:
     from runtime.cli.hints import Hints
     from runtime.cli.session import Session
+    from runtime.events import RunEvent
     from runtime.runnable import Runnable
 
 _POLL_SECONDS = 0.1
@@ -34,18 +36,34 @@ async def submit_and_follow(session: Session, hints: Hints, team: Runnable[Any],
         await runtime._engine.connect()
         with catch_signals(lambda: exits.exit_now(exits.INTERRUPTED)) as scope:
             await launch.enqueue(first, runtime)
-            await _report_news(session, stored)
-            with scope:
-                await _follow(session, stored, team.name)
-            if is_left := await _goes_on(stored):
+            try:
+                await _report_news(session, stored)
+                with scope:
+                    await _follow(session, stored, team.name)
+                is_left, state = await _goes_on(stored), await stored.state()
+            except StoreError as error:
+                return _lose_sight(session, hints, stored, first, error)
+            if is_left:
                 session.hints = None
-            session.end(await stored.state())
+            session.end(state)
     if not is_left:
         return exits.code_of_status(stored.status)
     follow, cancel = hints.command("show", first.run_id, flags=("--follow",)), hints.command("cancel", first.run_id)
     session.screen.say(f"\nThe run goes on. To follow it:\n  {follow}\nTo cancel it:\n  {cancel}")
     session.screen.drain()
     return exits.INTERRUPTED
+
+
+def _lose_sight(session: Session, hints: Hints, stored: StoredRun, first: RunEvent, error: StoreError) -> int:
+    """The run is stored and is the workers', so nobody has to resume it."""
+    problem = str(error).replace(", then resume", "")
+    stored.events = stored.events or [first]
+    session.hints = None
+    session.end(FinalState.of(stored.record, stored.status, problem), StoreError(problem))
+    follow = hints.command("show", stored.run_id, flags=("--follow",))
+    session.screen.say(f"\nThe run goes on by itself once the store is back. To follow it:\n  {follow}")
+    session.screen.drain()
+    return exits.FAILED
 
 
 async def _follow(session: Session, stored: StoredRun, name: str) -> None:
@@ -66,7 +84,4 @@ async def _report_news(session: Session, stored: StoredRun) -> None:
 
 async def _goes_on(stored: StoredRun) -> bool:
     """A run whose worker died gets another, and so does one that was decided on while it was still pausing."""
-    if stored.status == "paused":
-        undecided = await stored.runtime.pending(stored.run_id)
-        return len(undecided) < len(stored.record.pending())
-    return stored.status in ("queued", "running", "interrupted")
+    return stored.status in ("queued", "running", "interrupted") or await stored.is_decided()

@@ -23,7 +23,7 @@ from runtime.cli.screen import Screen
 from runtime.cli.signals import catch_signals
 from runtime.cli.state import FinalState, StoredRun
 from runtime.cli.streams import claim_stdout, has_reader
-from runtime.cli.text import printable
+from runtime.cli.text import printable, without_passwords
 from runtime.errors import BricksError, RunCancelled, RunError, describe, root_cause
 from runtime.events import RunEvent
 from runtime.options import Options
@@ -78,7 +78,7 @@ class Session:
         if isinstance(error, KeyboardInterrupt):
             self.end(FinalState.without_a_run("cancelled", _INTERRUPTED))
         else:
-            self.end(FinalState.without_a_run("failed", describe(root_cause(error))), error)
+            self.end(FinalState.without_a_run("failed", without_passwords(describe(root_cause(error)))), error)
         sys.exit(exits.code_of_error(error))
 
     def drive(self, team: Runnable[Any], options: Options, work: Work) -> NoReturn:

@@ -95,6 +95,10 @@ class StoredRun:
     async def state(self) -> FinalState:
         return FinalState.of(self.record, self.status, decided=await self.runtime._store.inbox(self.run_id))
 
+    async def is_decided(self) -> bool:
+        """Whether it is paused with a decision that a worker will act on."""
+        return self.status == "paused" and len(await self.runtime.pending(self.run_id)) < len(self.record.pending())
+
     def _note_status(self, event: RunEvent) -> None:
         if isinstance(event, RunQueued):
             self.status = "queued"

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 from runtime import jsontext
+from runtime.stores import locations
 
 # Controls, line and direction overrides, lone surrogates and invisible tags: all that can move, hide or reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e001f]")
@@ -16,6 +18,15 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 def printable(text: str) -> str:
     """`text` with its escape codes spelled out. Line breaks and tabs stay."""
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def without_passwords(message: str) -> str:
+    """`message` without the secrets of any store's URL that it quotes from the command line."""
+    urls = [found[0] for word in sys.argv[1:] if (found := re.search("postgres(ql)?://.*", word, re.DOTALL))]
+    for url in sorted(urls, key=len, reverse=True):
+        for quoted in (url, repr(url)[1:-1]):
+            message = message.replace(quoted, locations.shown(url))
+    return message
 
 
 def brief(value: Any, limit: int = 160) -> str:

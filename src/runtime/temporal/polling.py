@@ -17,10 +17,12 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from runtime.errors import StoreError
 from runtime.temporal import thread
 from runtime.temporal.connection import reason
+from runtime.temporal.slots import SharedSlots
 from runtime.temporal.workflow import ACTIVITY, SILENCE, RunWorkflow
 from runtime.worker import RETRY_SECONDS
 
 _HEARTBEAT = timedelta(seconds=1)
+_PASS_ON = timedelta(seconds=0.1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Pollers:
         self._client = client
         self._teams = teams
         self._limit = limit
+        self._slots = SharedSlots(limit)
+        self._attempts: list[Attempt] = []
         self._hand_over = hand_over
         self._stop: Future[None] = Future()
 
@@ -88,7 +92,7 @@ class Pollers:
             activities=[carry_on],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_cached_workflows=0,  # a cached workflow's next task would wait for a worker that is gone
-            max_concurrent_activities=self._limit,
+            tuner=self._slots.tuner(),
             # Each open poll of a frozen worker swallows a task until that times out.
             max_concurrent_activity_task_polls=1,
             max_concurrent_workflow_task_polls=1,
@@ -107,19 +111,33 @@ class Pollers:
 
         The store decides who owns it, and to stop because Temporal is out of reach would cut off calls that are paid.
         """
+        if not self._has_room_for(run_id):  # it was never claimed, so the store counts no crash
+            raise _try_again("The worker is full.", _PASS_ON)
         info = activity.info()
         # The server's clock orders attempts, also across the workflows of one run. So an attempt that reached a frozen
         # worker cannot take the run from the one that replaced it.
         attempt = Attempt(run_id, team, epoch=round(info.started_time.timestamp() * 1e6))
         is_settled = asyncio.wrap_future(attempt.is_settled)
+        self._attempts.append(attempt)
         self._hand_over(attempt)
-        while not is_settled.done():
-            await asyncio.wait([is_settled], timeout=_HEARTBEAT.total_seconds())
-            if not is_settled.done():
-                activity.heartbeat()
+        try:
+            while not is_settled.done():
+                await asyncio.wait([is_settled], timeout=_HEARTBEAT.total_seconds())
+                if not is_settled.done():
+                    activity.heartbeat()
+        except asyncio.CancelledError:
+            if (details := activity.cancellation_details()) is None or details.cancel_requested:
+                raise
+            # The SDK would log any other cancellation as a failure, with a traceback.
+            raise _try_again("Temporal has given up on this attempt.", _PASS_ON) from None
         if not is_settled.result():
-            raise ApplicationError(
-                "The worker could not see the run through. Its log says why.",
-                next_retry_delay=timedelta(seconds=1 if self.are_stopping else min(info.attempt, RETRY_SECONDS)),
-                category=ApplicationErrorCategory.BENIGN,
-            )
+            delay = timedelta(seconds=1 if self.are_stopping else min(info.attempt, RETRY_SECONDS))
+            raise _try_again("The worker could not see the run through. Its log says why.", delay)
+
+    def _has_room_for(self, run_id: str) -> bool:
+        self._attempts = [each for each in self._attempts if not each.is_settled.done()]
+        return len({each.run_id for each in self._attempts} - {run_id}) < self._limit
+
+
+def _try_again(why: str, delay: timedelta) -> ApplicationError:
+    return ApplicationError(why, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)

@@ -11,7 +11,7 @@ import anyio
 
 from runtime.branches import Branches
 from runtime.courier import logger
-from runtime.errors import NotFound, StoreError
+from runtime.errors import NotFound, RunBusy, RunError, StoreError
 from runtime.events import ModelFinish, RunFinish, RunResume, RunStart, ToolError, ToolResult
 from runtime.journal import Journal
 from runtime.stores.base import Ready, run_busy
@@ -42,7 +42,6 @@ class TemporalWorker(Worker):
     ) -> None:
         super().__init__(runtime, targets, limit, deps)
         self._engine = engine
-        self._slots = anyio.Semaphore(limit)  # Temporal counts for each team apart
         self._arrived: deque[Attempt] = deque()
         self._attempts: dict[str, list[Attempt]] = {}
         self._told: dict[str, float] = {}
@@ -110,16 +109,23 @@ class TemporalWorker(Worker):
     async def _attend(self, ready: Ready) -> None:
         is_settled = False
         try:
-            async with self._slots:
-                self._set_aside.pop(ready.run_id, None)
-                self._active[ready.run_id] = ready
-                await self._take(ready)
+            self._set_aside.pop(ready.run_id, None)
+            self._active[ready.run_id] = ready
+            await self._take(ready)
             is_settled = ready.run_id not in self._set_aside
         finally:
             first, *later = self._attempts.pop(ready.run_id)
             first.is_settled.set_result(is_settled)
             for attempt in later:  # the run may have been taken from this worker meanwhile, so they look again
                 attempt.is_settled.set_result(False)
+
+    async def _carry_on(self, ready: Ready) -> None:
+        try:
+            await super()._carry_on(ready)
+        except RunError as error:
+            if not (isinstance(error.__cause__, RunBusy) and repr(ready.run_id) in str(error.__cause__)):
+                raise
+            logger.warning("The run %s was taken over by another process, so this worker leaves it.", ready.run_id)
 
     async def _claim(self, ready: Ready) -> Journal:
         try:

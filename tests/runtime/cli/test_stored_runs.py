@@ -4,7 +4,7 @@ import pytest
 
 from runtime import Runtime
 from tests.support import cli_teams
-from tests.support.cli import bricks, team
+from tests.support.cli import bricks, ended, started, team
 
 
 @pytest.fixture
@@ -76,3 +76,20 @@ def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     run = bricks("run", team("echo"), "x", "--store", "notes.txt", cwd=tmp_path)
     assert (run.code, len(run.err.splitlines()), "is not a database" in run.err) == (1, 1, True)
     assert (tmp_path / "notes.txt").read_text() == "my notes " * 100
+
+
+@pytest.mark.parametrize("arguments", ["runs URL", "URL", "runs --limit URL", "show URL --json", "runs --limit=URL"])
+def test_a_url_in_the_wrong_place_is_quoted_without_its_password(tmp_path, arguments):
+    url = "postgresql://ann:s3cret@127.0.0.1:1/runs?password=s3cret"
+    done = bricks(*arguments.replace("URL", url).split(), cwd=tmp_path)
+    assert (done.code, "s3cret" in done.out + done.err) == (2, False)
+
+
+async def test_show_follows_a_decided_run_and_says_what_it_waits_for(stored, tmp_path):
+    assert stored("show", "waits", "--follow").code == 3
+    assert stored("approve", "waits").code == 0
+    with started("show", "waits", "--follow", "--json", cwd=tmp_path) as follower:
+        assert "waits for a `bricks worker`" in follower.stderr.readline()
+        assert stored("worker", team("payer"), "--until-idle").code == 0
+        done = ended(follower)
+    assert (done.code, done.json["output"]) == (0, "paid ann 5")

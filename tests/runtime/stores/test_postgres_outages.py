@@ -185,3 +185,28 @@ anyio.run(main)
             await journal.close()
         assert (journal.crashes, frozen.poll()) == (1, None)
         frozen.send_signal(signal.SIGKILL)
+
+
+def limited_to(server, connections):
+    """The URL of an empty database, for a role that may have this many connections."""
+    role = f"only{connections}"
+    execute(server.url("postgres"), f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}' CONNECTION LIMIT {connections}")
+    return server.new_database(f"OWNER {role}").replace("//bricks:", f"//{role}:")
+
+
+@pytest.mark.parametrize("connections", [2, 4])
+async def test_at_the_connection_limit_jobs_share_the_connections_that_there_are(server, connections, caplog):
+    brick = echo("echo")
+    async with Runtime(limited_to(server, connections)) as runtime:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(32):
+                tasks.start_soon(lambda: brick.submit("go", runtime=runtime))
+        await runtime.work(brick, limit=32, until_idle=True)
+        assert [run.status for run in await runtime.runs()] == ["done"] * 32
+    assert caplog.text == ""
+
+
+async def test_a_process_that_gets_no_connection_names_the_limit(server):
+    async with Runtime(limited_to(server, 0)) as runtime:
+        with pytest.raises(StoreError, match="is at its connection limit"):
+            await runtime.runs()

@@ -1,11 +1,12 @@
 """`--temporal` on the command line."""
 
 import signal
+from pathlib import Path
 
 import httpx2
 
 from tests.support.cli import ended, started
-from tests.support.postgres import PASSWORD
+from tests.support.postgres import PASSWORD, shared_server
 
 
 def test_run_reports_a_workers_run_in_the_usual_modes_with_the_usual_codes(fleet):
@@ -48,3 +49,19 @@ def test_serve_sends_its_runs_through_temporal_and_one_that_is_queued_again_too(
             assert client.post(f"/runs/{run_id}/resume").status_code == 202
             fleet.wait_for("done", run_id)
     assert run_id in temporal.ask("workflow", "list").stdout
+
+
+def test_a_command_that_loses_the_store_says_that_the_run_goes_on(fleet, tmp_path):
+    team = tmp_path / "impatient.py"
+    team.write_text(
+        "from runtime.stores.postgres import server\n"
+        "from tests.support.fleet_teams import quick\n"
+        "server.RETRY_SECONDS = 0.2\n"
+    )
+    run = ["run", f"{team}:quick", "r", "--run-id", "r", *fleet.workers.flags]
+    with started(*run, cwd=tmp_path, env={"PYTHONPATH": str(Path(__file__).parents[3])}) as command:
+        assert any("No worker has taken" in line for line in command.stderr)
+        shared_server().drop_database(fleet.store)
+        said = command.stderr.read()
+        assert command.wait() == 1
+    assert "goes on by itself" in said and "show r --follow" in said and "resume" not in said

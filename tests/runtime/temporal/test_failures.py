@@ -33,6 +33,19 @@ def test_a_frozen_worker_that_wakes_after_the_takeover_changes_nothing(fleet):
     assert fleet.worker_at("ship") is not frozen
     fleet.assert_done_exactly(calls=4, repeated=["wait"])
     assert frozen.poll() is None
+    log = fleet.workers.log.read_text()
+    assert log.count("taken over") == 1
+    assert [word for word in ("Traceback", "failed", "cancelled") if word in log] == []
+
+
+def test_a_full_worker_leaves_another_teams_run_to_other_workers(fleet):
+    fleet.workers.start(fleet.target("slow"), fleet.target("quick"), "--limit", "1")
+    fleet.submit("slow")
+    fleet.worker_at("wait")
+    fleet.submit("quick", "next")
+    fleet.start_worker("quick")
+    fleet.wait_for("done", "next")
+    assert fleet.status() == "running"
 
 
 def test_a_run_outlasts_a_restart_of_postgresql(fleet_on, temporal, store):

@@ -13,7 +13,6 @@ from runtime.cli import options as flag
 from runtime.cli.finding import FoundRun
 from runtime.cli.modes.base import ModeFlags
 from runtime.cli.signals import catch_signals
-from runtime.cli.state import StoredRun
 from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
 from runtime.errors import ConfigError
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from runtime.cli.session import Session
 
 _POLL_SECONDS = 0.1
+_PATIENCE_SECONDS = 2
 
 
 def show(
@@ -44,23 +44,35 @@ def show(
         session.hints = found.hints
         for event in found.stored.events:
             session.screen.make_room_for(event.path)
-        sys.exit(anyio.run(_report, session, found.stored, follow))
+        sys.exit(anyio.run(_report, session, found, follow))
 
 
-async def _report(session: Session, stored: StoredRun, follow: bool) -> int:
+async def _report(session: Session, found: FoundRun, follow: bool) -> int:
+    stored = found.stored
     with catch_signals(lambda: exits.exit_now(exits.INTERRUPTED)) as scope:
         with scope:
             for event in stored.events:
                 session.mode.event(event)
-            while follow and stored.status in ("queued", "running") and session.has_reader:
-                await anyio.sleep(_POLL_SECONDS)
-                with anyio.CancelScope(shield=True):  # events that were read must be reported too
-                    for event in await stored.read():
-                        session.mode.event(event)
+            if follow:
+                await _follow(session, found)
         session.end(await stored.state())
     if scope.cancel_called:
         return exits.INTERRUPTED
     return exits.code_of_status(stored.status) if follow and session.has_reader else exits.DONE
+
+
+async def _follow(session: Session, found: FoundRun) -> None:
+    stored, remark_at = found.stored, anyio.current_time() + _PATIENCE_SECONDS
+    while (stored.status in ("queued", "running") or await stored.is_decided()) and session.has_reader:
+        if stored.status == "paused" and anyio.current_time() > remark_at:
+            remark_at = float("inf")
+            resume = found.hints.command("resume", stored.run_id)
+            session.screen.say(f"The run is decided, and waits for a `bricks worker`. Without one:\n  {resume}")
+        await anyio.sleep(_POLL_SECONDS)
+        with anyio.CancelScope(shield=True):  # events that were read must be reported too
+            for event in await stored.read():
+                session.mode.event(event)
+                remark_at = anyio.current_time() + _PATIENCE_SECONDS
 
 
 def graph(target: flag.TargetArgument) -> None:

@@ -86,6 +86,10 @@ def announce(screen: Screen, event: RunEvent) -> None:
             mark, text = "start", "resumed"
         case RunQueued():
             mark, text = "note", "queued again"
+        case RunFinish() if event.status == "cancelled" or f"taken over the run {event.run_id!r}" in (
+            event.error or ""
+        ):
+            return  # a takeover looks like this, and only the worker, which logs the end, hears if the store refused it
         case RunFinish():
             mark, text = mark_of(event.status), event.status
         case _:

@@ -48,6 +48,7 @@ class _Connections:
         self.server.closing.set()
         self.writers.stop()
         self.readers.stop()
+        self.server.lender.close_idle()
         if self.lock is not None:
             self.lock.release()
 

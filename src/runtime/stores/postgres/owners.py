@@ -53,7 +53,7 @@ class OwnerLock:
 
     def _take(self) -> int:
         """Returns the server's time."""
-        session = self._server.connect()
+        session = self._server.lender.give_away()
         try:
             session.execute("SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'")
             # Shared, because the server may not yet have noticed that the last session which held it is gone.

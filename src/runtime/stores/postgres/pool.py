@@ -1,4 +1,4 @@
-"""A pool of connections, each with a thread that sees transactions through, across lost connections too."""
+"""A pool of threads that see transactions through, across lost connections too."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ current = threading.local()
 
 
 class Clerk:
-    """One connection's worth of work, a job at a time."""
+    """One thread's work, a job at a time, each on a borrowed connection."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -43,10 +43,16 @@ class Clerk:
         self._in_doubt = False
 
     def run(self, job: Job[Any]) -> None:
+        try:
+            self._see_through(job)
+        finally:
+            self._give_back()
+
+    def _see_through(self, job: Job[Any]) -> None:
         first_failure = None
         while True:
             try:
-                current.session = self._session = self._session or self._server.connect()
+                current.session = self._session = self._session or self._server.lender.borrow()
                 return self._attempt(self._session, job)
             except psycopg.Error as error:
                 is_lost, first_failure = self._abandon(), first_failure or time.monotonic()
@@ -58,9 +64,9 @@ class Clerk:
                 job.error = error
                 return None
 
-    def close(self) -> None:
+    def _give_back(self) -> None:
         if self._session is not None:
-            self._session.connection.close()
+            self._server.lender.give_back(self._session)
         self._session = None
 
     def _abandon(self) -> bool:
@@ -68,7 +74,7 @@ class Clerk:
         if self._session is not None:
             self._session.roll_back()
             if self._session.connection.closed:
-                self.close()
+                self._give_back()
         return self._session is None
 
     def _attempt(self, db: Session, job: Job[Any]) -> None:
@@ -121,7 +127,7 @@ class Writer(Clerk):
 
 
 class Pool:
-    """Jobs of one lane run in order, and lanes side by side. Threads and connections are made as they are needed."""
+    """Jobs of one lane run in order, and lanes side by side. Threads are made as they are needed."""
 
     def __init__(self, server: Server, clerk: type[Clerk], size: int) -> None:
         self._server, self._clerk, self._size = server, clerk, size
@@ -159,16 +165,16 @@ class Pool:
                 raise StoreError(f"The store {self._server.location} could not be used ({error}).") from None
 
     def _serve(self) -> None:
-        with closing(self._clerk(self._server)) as clerk:
-            while True:
-                try:
-                    lane = self._ready.get(timeout=IDLE_SECONDS)
-                except queue.Empty:
-                    clerk.close()
-                    continue
-                if lane is None:
-                    return
-                self._serve_one(clerk, lane)
+        clerk = self._clerk(self._server)
+        while True:
+            try:
+                lane = self._ready.get(timeout=IDLE_SECONDS)
+            except queue.Empty:
+                self._server.lender.close_idle(IDLE_SECONDS)
+                continue
+            if lane is None:
+                return
+            self._serve_one(clerk, lane)
 
     def _serve_one(self, clerk: Clerk, lane: Hashable) -> None:
         jobs = self._lanes[lane]

@@ -14,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from runtime.errors import StoreError
 from runtime.stores.locations import bad_url, shown
+from runtime.stores.postgres.lender import Lender, is_at_limit
 from runtime.stores.postgres.session import Session
 from runtime.stores.postgres.tables import SCHEMA
 
@@ -72,6 +73,7 @@ class Server:
 
     def __init__(self, url: str) -> None:
         self.location = shown(url)
+        self.lender = Lender(self._connect)
         self.closing = threading.Event()
         self.lost_at = -math.inf
         """When a connection was last found broken, or could not be made."""
@@ -79,7 +81,7 @@ class Server:
         self._was_reached = False
         self._down_since: float | None = None
 
-    def connect(self) -> Session:
+    def _connect(self) -> Session:
         conninfo = psycopg.conninfo.make_conninfo(**parse(self._url))
         with ExitStack() as cleanup:
             connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
@@ -111,7 +113,12 @@ class Server:
     def explain(self, error: psycopg.Error, is_lost: bool, in_doubt: bool = False) -> StoreError:
         """It has no cause, since psycopg's errors carry their connection, and that its password."""
         problem = _PROBLEMS.get(type(error), "could not be used")
-        if is_lost and self._was_reached:
+        if is_lost and is_at_limit(error):
+            problem = (
+                "is at its connection limit, and a process that runs teams needs two. "
+                "Raise max_connections or the role's or database's CONNECTION LIMIT, or run fewer processes"
+            )
+        elif is_lost and self._was_reached:
             problem = f"went away and did not come back within {RETRY_SECONDS:g} seconds. Start it, then resume"
         elif is_lost:
             problem = (
