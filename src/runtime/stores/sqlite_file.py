@@ -40,6 +40,7 @@ def connect(path: Path) -> sqlite3.Connection:
         cleanup.callback(db.close)
         if not _is_store(db, path):
             return empty_store()
+        db.execute("PRAGMA threads = 2")  # for the sorting that a large report needs
         cleanup.pop_all()
     return db
 
