@@ -19,7 +19,7 @@ def publish() -> str:
 
 
 def trio_of_children(log, on_error):
-    finished = anyio.Event()
+    finished, slow_started = anyio.Event(), anyio.Event()
 
     def quick(request):
         log.append("quick")
@@ -28,12 +28,15 @@ def trio_of_children(log, on_error):
     async def fails(text):
         log.append("fails")
         await finished.wait()
+        await slow_started.wait()
         if log.count("fails") == 1:
             raise ValueError("bad")
         return "mended"
 
     async def slow(text):
-        if on_error == "raise" and log.count("fails") == 1:
+        log.append("slow")
+        slow_started.set()
+        if on_error == "raise" and log.count("slow") == 1:
             await anyio.sleep_forever()
         return "slow"
 
