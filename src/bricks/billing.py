@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from bricks.models import Model
-from bricks.provider import ModelRequest
+from bricks.provider import ModelReply, ModelRequest
 from runtime.budget import Budget, Need
 from runtime.courier import logger
 from runtime.default_prices import default_price_table, snapshot_of
 from runtime.errors import ConfigError
+from runtime.events import ModelStart
 from runtime.prices import Price, PriceTable, listed_price
 from runtime.usage import Usage
 
@@ -52,23 +53,18 @@ def most_needed(
 
 
 def price_paid(
-    model: Model,
-    tables: Iterable[PriceTable],
-    request: ModelRequest,
-    usage: Usage,
-    at: datetime,
-    served: Mapping[str, str] | None = None,
+    model: Model, tables: Iterable[PriceTable], request: ModelRequest, reply: ModelReply, start: ModelStart
 ) -> Price | None:
     """From the first of `tables` that has it, else from the list prices, else from the provider.
 
-    `served` has the terms that the reply reported, such as a `service_tier`. They win over those asked for.
+    The terms that the reply reported, such as a `service_tier`, win over those asked for.
     """
-    label = str(model)
+    label = start.model
     if price := _given_price(label, tables):
         return price
-    extra = request.settings.get("extra", {})
+    extra, served, usage = request.settings.get("extra", {}), reply.terms, reply.usage or Usage()
     terms = _terms({**extra, **(served or {})}) if extra or served else {}
-    price = default_price_table.price_for(label, usage.input_tokens, at, terms)
+    price = default_price_table.price_for(label, usage.input_tokens, start.at, terms)
     if price and usage.cache_write_1h_tokens and price.cache_write_1h is None:
         price, terms = None, {"cache writes": "long-lived"}
     price = price or model.provider.default_price

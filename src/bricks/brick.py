@@ -23,7 +23,7 @@ from runtime.budget import Budget
 from runtime.errors import ConfigError
 from runtime.events import MessageAdded, Observer
 from runtime.files import text_and_files
-from runtime.messages import Message
+from runtime.messages import Message, build
 from runtime.options import check_callbacks, checked_count
 from runtime.prices import PriceTable
 from runtime.runnable import Runnable
@@ -153,7 +153,7 @@ class Brick(Runnable[OutputT]):
             if value.untrusted:
                 scope.distrust()
         text, files = text_and_files(value.stored)
-        return [Message(role="user", text=text, files=files)]
+        return [build(Message, {"role": "user", "text": text, "files": files})]
 
     def _check(self, path: str) -> None:
         if self._choose_model is None or models_are_replaced():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import partial, update_wrapper
 from inspect import Parameter
-from types import MethodType
+from types import CoroutineType, MethodType
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -51,9 +51,10 @@ class _Parameters:
 
     def validate(self, input: dict[str, Any]) -> dict[str, Any]:
         try:
-            return dict(zip(self._names, jsontext.validate(self._adapter, input).__dict__.values(), strict=True))
+            values = vars(jsontext.validate(self._adapter, input)).values()
         except ValidationError as error:
             raise BadArguments(list_problems(error)) from None
+        return dict(zip(self._names, values))  # noqa: B905 (the model was made from these names)
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -93,9 +94,11 @@ class FunctionTool(Tool, Generic[P, R]):
         signature = self._signature
         if signature.context is not None:
             arguments[signature.context.name] = Context(scope)
-        call = partial(self._function, *map(arguments.pop, self._positional), **arguments)
+        positional = list(map(arguments.pop, self._positional)) if self._positional else ()
         if signature.is_async:
-            return await resolved(call())
+            outcome = self._function(*positional, **arguments)
+            return await outcome if isinstance(outcome, CoroutineType) else await resolved(outcome)
+        call = partial(self._function, *positional, **arguments)
         return await resolved(await call_in_thread(call, key=scope.idempotency_key, depth=scope.invocation.depth))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
+
 from bricks.errors import InvalidOutput
 from bricks.model_call import ModelCaller
 from bricks.output import Output
@@ -10,7 +12,7 @@ from bricks.tools import Toolbox
 from runtime.approvals import Trust
 from runtime.branches import Branches
 from runtime.errors import LimitReached
-from runtime.events import MessageAdded
+from runtime.events import MessageAdded, RunEvent
 from runtime.messages import Message, ToolCall
 from runtime.scope import Scope
 from runtime.transcript import Transcript
@@ -51,20 +53,18 @@ class AgentLoop:
                     self._ask_for_repair(problem)
                     continue
             await self._run_tools(reply)
-            if target := self._handoff(reply):
+            if self._toolbox.handoffs and (target := self._handoff(reply)):
                 self._invocation.handoff = target
                 return Value(None, None)
             transcript.reply = None
 
-    async def _ask_model(self) -> Message:
+    def _ask_model(self) -> Awaitable[Message]:
         if self._transcript.steps >= self._max_steps:
             raise LimitReached(
                 f"{self._invocation.path} used all its {self._max_steps} steps without finishing. "
                 "Raise `max_steps`, then resume."
             )
-        await self._caller.ask()
-        assert self._transcript.reply is not None
-        return self._transcript.reply
+        return self._caller.ask()
 
     def _ask_for_repair(self, problem: InvalidOutput) -> None:
         if self._repairs == MAX_REPAIRS:
@@ -76,23 +76,22 @@ class AgentLoop:
     async def _run_tools(self, reply: Message) -> None:
         calls, trust = self._transcript.open_calls, self._invocation.trust
         if len(calls) == 1:  # its result is stored along with the start of the next model call
-            await self._run_tool(calls[0], reply, trust)
+            self._transcript.apply(await self._call_tool(calls[0], reply, trust))
             return
         async with Branches() as branches:
             for call in calls:
                 branches.start(self._run_and_store, call, reply, trust)
 
-    async def _run_tool(self, call: ToolCall, reply: Message, trust: Trust) -> None:
-        run = ToolCallRun(self._scope, self._toolbox, call, trust)
-        self._transcript.apply(await run.run(self._refusal(call, reply)))
+    def _call_tool(self, call: ToolCall, reply: Message, trust: Trust) -> Awaitable[RunEvent]:
+        refusal = self._refusal(call, reply) if self._toolbox.handoffs else None
+        return ToolCallRun(self._scope, self._toolbox, call, trust).run(refusal)
 
     async def _run_and_store(self, call: ToolCall, reply: Message, trust: Trust) -> None:
-        await self._run_tool(call, reply, trust)
+        self._transcript.apply(await self._call_tool(call, reply, trust))
         await self._invocation.flush()
 
     def _first_handoff(self, reply: Message) -> ToolCall | None:
-        handoffs = self._toolbox.handoffs
-        return next((call for call in reply.tool_calls if call.name in handoffs), None) if handoffs else None
+        return next((call for call in reply.tool_calls if call.name in self._toolbox.handoffs), None)
 
     def _refusal(self, call: ToolCall, reply: Message) -> str | None:
         if call.name in self._toolbox.handoffs and (first := self._first_handoff(reply)) and first.id != call.id:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
-from time import perf_counter
+from collections.abc import Awaitable, Sequence
+from time import perf_counter_ns
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,9 +17,9 @@ from bricks.models import Model
 from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.window import Window
 from runtime.errors import ConfigError, InvalidValue, LimitReached, describe
-from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart
+from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart, milliseconds_since
 from runtime.invocation import Invocation
-from runtime.messages import Message, ProviderState, ToolCall, lean
+from runtime.messages import Message, ProviderState, ToolCall, build
 from runtime.meters import Reservation
 from runtime.money import settled
 from runtime.prices import PriceTable
@@ -52,8 +52,11 @@ class ModelCaller:
         self._counted: tuple[Model, int, int] | None = None
         """By the last reply: which model, how many messages, and their tokens."""
 
-    async def ask(self) -> None:
+    def ask(self) -> Awaitable[Message]:
         """Add the next reply to the transcript, from the first model that gives one."""
+        return self._ask_with_retries(self._models[0]) if len(self._models) == 1 else self._ask_in_turn()
+
+    async def _ask_in_turn(self) -> Message:
         *first, last = self._models
         for model in first:
             trimmed = self._window.max_result_chars, self._window.dropped_turns
@@ -68,7 +71,7 @@ class ModelCaller:
                     self._note_trim()
         return await self._ask_with_retries(last)
 
-    async def _ask_with_retries(self, model: Model) -> None:
+    async def _ask_with_retries(self, model: Model) -> Message:
         retries = 0
         while True:
             try:
@@ -89,19 +92,20 @@ class ModelCaller:
                 await self._invocation.flush()
                 await anyio.sleep(delay)
 
-    async def _attempt(self, model: Model) -> None:
-        invocation, request = self._invocation, self._request(model)
+    async def _attempt(self, model: Model) -> Message:
+        invocation, transcript, request = self._invocation, self._transcript, self._request(model)
         await invocation.run.checkpoint()
         reservation = await self._reserve(model, request) if invocation.meters else None
         start = invocation.emit(
-            ModelStart, step_index=self._transcript.steps, model=str(model), reserved=reservation and reservation.held
+            ModelStart, step_index=transcript.steps, model=str(model), reserved=reservation and reservation.held
         )
         if spans := invocation.run.spans:
             spans.describe_request(start, request.instructions, request.messages, request.settings, model.provider)
         sent_at = None
         try:
-            await invocation.flush()
-            sent_at = perf_counter()
+            if invocation.durable:
+                await invocation.flush()
+            sent_at = perf_counter_ns()
             reply = await model.provider.complete(request)
             message = _as_message(reply, start)
         except BaseException as error:
@@ -110,21 +114,19 @@ class ModelCaller:
             known = ModelReply(usage=error.usage if isinstance(error, ProviderError) else None)
             bill = self._bill(model, request, start, sent_at, known)
             end = invocation.emit(ModelError, **bill, error=text, error_type=type(error).__name__, billed=billed)
-            self._count(end, reservation)
+            self._count(end, reservation, billed)
             raise
         bill = self._bill(model, request, start, sent_at, reply)
-        finish = invocation.emit(ModelFinish, **bill, message=message, finish_reason=reply.finish_reason)
+        bill["message"], bill["finish_reason"] = message, reply.finish_reason
+        finish = invocation.append(ModelFinish, bill)
         self._count(finish, reservation)
-        self._transcript.apply(finish)
-        invocation.steps = self._transcript.steps
+        transcript.apply(finish)
+        invocation.steps = transcript.steps
         if reply.finish_reason != "stop":
             _reject_unfinished(finish, reservation)
-        if usage := reply.usage:
-            # Hidden reasoning that is sent back can be more tokens than its encrypted form has bytes.
-            returned = 0 if reply.state is None else usage.reasoning_tokens
-            self._counted = model, len(request.messages), usage.input_tokens + returned
-        else:
-            self._counted = None
+        if reservation is not None:
+            self._note_size(model, request, reply)
+        return message
 
     def _request(self, model: Model) -> ModelRequest:
         invocation, it = self._invocation, self._template
@@ -153,43 +155,62 @@ class ModelCaller:
         request.settings = {**request.settings, "max_output_tokens": reservation.output_tokens}
         return reservation
 
+    def _note_size(self, model: Model, request: ModelRequest, reply: ModelReply) -> None:
+        """What the model has counted makes the next reservation tighter."""
+        self._counted = None
+        if usage := reply.usage:
+            # Hidden reasoning that is sent back can be more tokens than its encrypted form has bytes.
+            returned = 0 if reply.state is None else usage.reasoning_tokens
+            self._counted = model, len(request.messages), usage.input_tokens + returned
+
     def _bill(
-        self, model: Model, request: ModelRequest, start: ModelStart, sent_at: float | None, reply: ModelReply
+        self, model: Model, request: ModelRequest, start: ModelStart, sent_at: int | None, reply: ModelReply
     ) -> dict[str, Any]:
         """The fields that say how a call ended for the bill."""
-        usage, cost, price = reply.usage, None, None
-        if reply.cost is not None:
-            cost = settled(reply.cost)
-        elif usage is not None and (price := price_paid(model, self._tables, request, usage, start.at, reply.terms)):
+        usage, cost, price = reply.usage, reply.cost, None
+        if cost is not None:
+            cost = settled(cost)
+        elif usage is not None and (price := price_paid(model, self._tables, request, reply, start)):
             cost = price.cost(usage)
-        duration = 0 if sent_at is None else max(round((perf_counter() - sent_at) * 1000, 3), 0.001)
-        call = {"step_index": start.step_index, "model": start.model, "start_seq": start.seq}
-        return {**call, "duration_ms": duration, "usage": usage, "cost": cost, "price": price}
+        return {
+            "step_index": start.step_index,
+            "model": start.model,
+            "start_seq": start.seq,
+            "duration_ms": milliseconds_since(sent_at),
+            "usage": usage,
+            "cost": cost,
+            "price": price,
+        }
 
-    def _count(self, end: ModelFinish | ModelError, reservation: Reservation | None) -> None:
+    def _count(self, end: ModelFinish | ModelError, reservation: Reservation | None, billed: bool = True) -> None:
         if reservation is not None:
             reservation.settle(end)
-        if isinstance(end, ModelFinish) or end.billed:
+        if billed:
+            row, usage, cost = (end.path, end.model), end.usage, end.cost
             for ledger in self._invocation.ledgers:
-                ledger.add(end.path, end.model, end.usage, end.cost)
+                ledger.add(row, usage, cost)
 
 
 def _as_message(reply: ModelReply, start: ModelStart) -> Message:
-    calls = [_with_id(call, f"call_{start.seq}_{index}") for index, call in enumerate(reply.tool_calls)]
-    if calls and reply.finish_reason == "length" and not calls[-1].input and calls[-1].malformed is None:
-        calls[-1] = calls[-1].model_copy(update={"malformed": ""})  # cut off before its arguments, not without any
-    state = None if reply.state is None else ProviderState(model=start.model, data=reply.state)
-    return lean(Message(role="assistant", text=reply.text, tool_calls=tuple(calls), state=state))
+    fields: dict[str, Any] = {"role": "assistant", "text": reply.text}
+    if reply.tool_calls:
+        calls = [_with_id(call, f"call_{start.seq}_{index}") for index, call in enumerate(reply.tool_calls)]
+        if reply.finish_reason == "length" and not calls[-1].input and calls[-1].malformed is None:
+            calls[-1] = calls[-1].model_copy(update={"malformed": ""})  # cut off before its arguments, not without any
+        fields["tool_calls"] = tuple(calls)
+    if reply.state is not None:
+        fields["state"] = ProviderState(model=start.model, data=reply.state)
+    return build(Message, fields)
 
 
 def _with_id(call: ToolCall, id: str) -> ToolCall:
-    input, malformed = call.input, call.malformed
-    if not is_flat(input):
+    fields = {**vars(call), "id": id}
+    if not is_flat(call.input):
         try:
-            input = ANY.capture(input, "It").stored
+            fields["input"] = ANY.capture(call.input, "It").stored
         except InvalidValue as error:
-            input, malformed = {}, str(error)
-    return lean(ToolCall(name=call.name, input=input, id=id, provider_id=call.provider_id, malformed=malformed))
+            fields["input"], fields["malformed"] = {}, str(error)
+    return build(ToolCall, fields)
 
 
 def _reject_unfinished(finish: ModelFinish, reservation: Reservation | None) -> None:

@@ -15,7 +15,7 @@ def open_transcript(invocation: Invocation) -> Transcript:
     if previous is not None and previous.live_transcript is not None and not invocation.resumed:
         transcript, previous.live_transcript = Transcript(previous.live_transcript.messages), None
     else:
-        transcript = record.transcript()
+        transcript = record.transcript() if previous is not None or invocation.resumed else Transcript()
     record.live_transcript = transcript
     invocation.steps = transcript.steps
     if previous is not None and previous.finish is not None and previous.finish.handoff:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from time import perf_counter
+from time import perf_counter_ns
 from typing import Any, TypeVar
 
 import anyio
@@ -23,6 +23,7 @@ from runtime.events import (
     ToolEvent,
     ToolResult,
     ToolStart,
+    milliseconds_since,
 )
 from runtime.messages import ToolCall
 from runtime.scope import Scope
@@ -55,29 +56,32 @@ class ToolCallRun:
         self._toolbox = toolbox
         self._call = call
         self._history = scope.invocation.past.take_tool_events(call.id)
+        self._names = {"tool_call_id": call.id, "tool_name": call.name}
         self._trust = trust
-        self._started_at: float | None = None
+        self._started_at: int | None = None
 
     async def run(self, refusal: str | None = None) -> ToolResult | ToolError:
         """Journal the call's result and return it. With a `refusal`, that is the result."""
         try:
             if refusal is not None:
                 raise _Failed("invalid", refusal)
-            output = await self._obtain(self._find_tool())
+            tool = self._find_tool()
+            output = await self._obtain(tool)
         except _Failed as failure:
             if not self._history:
                 self._emit(ToolCalled, input=self._call.input)
-            return self._emit(ToolError, error=failure.text, reason=failure.reason, duration_ms=self._duration())
-        value = ANY.capture(output, f"The result of the tool {self._call.name!r}")
+            took = milliseconds_since(self._started_at)
+            return self._emit(ToolError, error=failure.text, reason=failure.reason, duration_ms=took)
+        value = ANY.capture(output, tool.result_name)
         if value.untrusted:
             self._invocation.distrust()
-        return self._emit(ToolResult, output=value.stored, duration_ms=self._duration())
+        return self._emit(ToolResult, output=value.stored, duration_ms=milliseconds_since(self._started_at))
 
     async def _obtain(self, tool: Tool) -> Any:
         input = self._cleared_input() if self._history else self._call.input
         arguments = self._validate(tool, input)
         if not self._history:
-            gated = await tool.needs_approval(arguments, self._scope)
+            gated = tool.may_need_approval and await tool.needs_approval(arguments, self._scope)
             self._emit(ToolCalled, input=input, gated=gated)
             if not gated:
                 return await self._attempts(tool, input, arguments)
@@ -156,8 +160,9 @@ class ToolCallRun:
     # Running
 
     async def _attempts(self, tool: Tool, input: dict[str, Any], arguments: dict[str, Any]) -> Any:
-        await self._invocation.flush()
-        self._started_at = perf_counter()
+        if self._invocation.durable:
+            await self._invocation.flush()
+        self._started_at = perf_counter_ns()
         retries = 0
         while True:
             scope = Scope(self._invocation, self._call.id)
@@ -195,11 +200,9 @@ class ToolCallRun:
         if tool.result_trust == "untrusted":
             self._invocation.distrust()
 
-    def _duration(self) -> float:
-        return 0 if self._started_at is None else round((perf_counter() - self._started_at) * 1000, 3)
-
     def _emit(self, event_type: type[E], /, **fields: Any) -> E:
-        event = self._invocation.emit(event_type, tool_call_id=self._call.id, tool_name=self._call.name, **fields)
+        fields |= self._names
+        event = self._invocation.append(event_type, fields)
         self._history.append(event)
         return event
 

@@ -21,15 +21,15 @@ class Window:
         self._history = history
         self._messages = messages
         self._task = task
-        self._kept: list[Message] = []
+        self.max_result_chars, self.dropped_turns = MAX_RESULT_CHARS, 0
+        self._kept = list(map(self._cut, history))
         self._seen = 0
-        self.trim(MAX_RESULT_CHARS, 0)
 
     def view(self) -> Sequence[Message]:
         """The messages to send. This takes time only for those that are new."""
-        if self._seen < len(self._messages):
-            self._kept += map(self._cut, self._messages[self._seen :])
-            self._seen = len(self._messages)
+        for message in self._messages[self._seen :]:
+            self._kept.append(message if len(message.text) <= self.max_result_chars else self._cut(message))
+        self._seen = len(self._messages)
         return _Prefix(self._kept)
 
     def trim(self, max_result_chars: int, dropped_turns: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
+from time import perf_counter_ns
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -54,6 +55,11 @@ def _clone(value: Any) -> Any:
     elif isinstance(value, (list, tuple)):
         value = type(value)(map(_clone, value))
     return value
+
+
+def milliseconds_since(start: int | None) -> float:
+    """An event's `duration_ms`, from a `perf_counter_ns`. It is 0 only for what never started."""
+    return 0 if start is None else ((perf_counter_ns() - start) // 1000 or 1) / 1000
 
 
 _FIXED = frozenset({str, int, float, bool, type(None), datetime})

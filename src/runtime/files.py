@@ -66,8 +66,9 @@ class File(BaseModel):
 
 def text_and_files(stored: Any) -> tuple[str, tuple[File, ...]]:
     """A stored value as a model gets it. Each file in it is lifted out, and leaves a label in its place."""
-    text = jsontext.as_text(stored)
-    if isinstance(stored, str) or _MARK not in text:
+    if isinstance(stored, str):
+        return stored, ()
+    if _MARK not in (text := jsontext.dumps(stored)):
         return text, ()
     files: list[File] = []
 

@@ -44,12 +44,14 @@ class Invocation:
     """What a Runnable's `_execute` works with. It inherits observers, deps and limits from its parent."""
 
     record: Record
+    call_id: str
     parent_id: str | None
     enclosing: Invocation | None
     """The nearest Structure above this invocation."""
 
     def __init__(self, run: Run, runnable: Runnable[Any], input: Value, parent: Invocation | None) -> None:
         self.run = run
+        self.durable = run.journal.durable
         self.runnable = runnable
         self.input = input
         self.parent = parent
@@ -85,7 +87,10 @@ class Invocation:
         self.depth, self.max_depth = parent.depth + 1, parent.max_depth
         self.deps, self.observers, self.on_approval = parent.deps, parent.observers, parent.on_approval
         self.streamed, self.meters = parent.streamed, parent.meters
-        self.ledgers = (*parent.ledgers, *(each for each in self.runnable._ledgers if each not in parent.ledgers))
+        self.ledgers = parent.ledgers
+        for ledger in self.runnable._ledgers:
+            if ledger not in self.ledgers:
+                self.ledgers += (ledger,)
 
     def configure(self, options: Options) -> None:
         """Apply a caller's options to this invocation and all below it."""
@@ -98,11 +103,9 @@ class Invocation:
         self.watch(options.on_run_event, options.stream)
 
     def watch(self, *observers: Observer | None) -> None:
-        self.observers += tuple(each for each in observers if each is not None and each not in self.observers)
-
-    @property
-    def call_id(self) -> str:
-        return self.record.start.call_id
+        for observer in observers:
+            if observer is not None and observer not in self.observers:
+                self.observers += (observer,)
 
     @property
     def trust(self) -> Trust:
@@ -111,9 +114,12 @@ class Invocation:
     # The journal
 
     def emit(self, event_type: type[E], /, **fields: Any) -> E:
-        record = self.record
-        event = self.run.journal.append(event_type, self.path, record.start.call_id, self.parent_id, fields)
-        record.events.append(event)
+        return self.append(event_type, fields)
+
+    def append(self, event_type: type[E], fields: dict[str, Any]) -> E:
+        """`emit`, for a caller that has a dict to give away."""
+        event = self.run.journal.append(event_type, self.path, self.call_id, self.parent_id, fields)
+        self.record.events.append(event)
         if self.observers:
             self.announce(event)
         return event
@@ -138,10 +144,9 @@ class Invocation:
 
     async def flush(self) -> None:
         """Wait until all events so far are stored. If they cannot be, the whole run halts."""
-        journal = self.run.journal
-        if journal.durable:
+        if self.durable:
             try:
-                await journal.flush()
+                await self.run.journal.flush()
             except BricksError as error:
                 raise Halt("failed", error) from None
 
@@ -175,7 +180,8 @@ class Invocation:
         journal = self.run.journal
         fields = runnable._opening(input)
         fields.update(tool_call_id=tool_call_id, key=key, continues=previous and previous.start.call_id)
-        start = journal.append(RunStart, child.path, str(len(journal.events) + 1), child.parent_id, fields)
+        child.call_id = str(len(journal.events) + 1)
+        start = journal.append(RunStart, child.path, child.call_id, child.parent_id, fields)
         child.record = Record(start, previous)
         self.record.children.append(child.record)
         if child.observers:
@@ -205,7 +211,7 @@ class Invocation:
     def reenter(self, record: Record) -> None:
         """Take up `record`, which an earlier attempt left."""
         check_fit(self.runnable, record)
-        self.record, self.resumed, self.past = record, True, Past(record)
+        self.record, self.call_id, self.resumed, self.past = record, record.start.call_id, True, Past(record)
         if record.start.trust == "untrusted" or any(type(event) is RunUntrusted for event in record.events):
             self.untrusted = True
 
@@ -283,9 +289,8 @@ class Invocation:
         return error
 
     def _finish(self, status: Status, **fields: Any) -> None:
-        self.record.finish = self.emit(
-            RunFinish, brick_name=self.runnable.name, status=status, steps=self.steps, trust=self.trust, **fields
-        )
+        fields.update(brick_name=self.runnable.name, status=status, steps=self.steps, trust=self.trust)
+        self.record.finish = self.append(RunFinish, fields)
 
 
 def _error_fields(error: BaseException | None) -> dict[str, str]:

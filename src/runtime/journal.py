@@ -13,7 +13,7 @@ from runtime.budget import Budget, Grant, Need, Spend
 from runtime.conversation import Turn
 from runtime.errors import ConfigError
 from runtime.events import Opening, RunEvent
-from runtime.messages import lean
+from runtime.messages import build
 
 E = TypeVar("E", bound=RunEvent)
 
@@ -47,21 +47,25 @@ class Journal:
         self.on_append: Callable[[RunEvent], None] | None = None
         """Told of each new event, where no transaction of a database can be."""
         self._stored = len(events)
-        self._writing: anyio.Event | None = None
+        self._is_writing = False
+        self._written: anyio.Event | None = None
         self._failure: Exception | None = None
 
     def append(self, kind: type[E], path: str, call_id: str, parent_id: str | None, fields: dict[str, Any]) -> E:
         events = self.events
-        event = kind(
-            run_id=self.run_id,
-            seq=len(events) + 1,
-            at=datetime.now(UTC),
-            path=path,
-            call_id=call_id,
-            parent_id=parent_id,
-            **fields,
+        event = build(
+            kind,
+            {
+                "run_id": self.run_id,
+                "seq": len(events) + 1,
+                "at": datetime.now(UTC),
+                "path": path,
+                "call_id": call_id,
+                "parent_id": parent_id,
+                **fields,
+            },
         )
-        events.append(lean(event))
+        events.append(event)
         if self.on_append is not None:
             self.on_append(event)
         return event
@@ -77,19 +81,21 @@ class Journal:
         while self._stored < goal:
             if self._failure is not None:
                 raise self._failure
-            if self._writing is not None:
-                await self._writing.wait()
+            if self._is_writing:
+                self._written = self._written or anyio.Event()
+                await self._written.wait()
                 continue
-            self._writing = writing = anyio.Event()
-            batch = self.events[self._stored :]
+            self._is_writing, batch = True, self.events[self._stored :]
             try:
                 await self._write(batch)
                 self._stored = batch[-1].seq
             except Exception as error:
                 self._failure = error
             finally:
-                self._writing = None
-                writing.set()
+                self._is_writing = False
+                if self._written is not None:
+                    self._written.set()
+                    self._written = None
 
     async def close(self) -> None:
         """Store what is left and give up the run. This tries even after a failed flush, to keep paid-for replies."""

@@ -32,20 +32,22 @@ def loads(text: str | bytes) -> Any:
 
 def dump_model(model: BaseModel, **options: Any) -> str:
     try:
-        return model.model_dump_json(**options)
+        return model.__pydantic_serializer__.to_json(model, **options).decode()
     except PydanticSerializationError:
         return dumps(model.model_dump(mode="json", **options))
 
 
 def validate(adapter: TypeAdapter[T], data: Any, **options: Any) -> T:
     """A fresh, typed value from plain JSON data, by pydantic's rules for JSON."""
-    text = dumps(data)
     try:
-        return adapter.validate_json(text, **options)
+        value: T = adapter.validator.validate_json(to_json(data), **options)
+        return value
+    except PydanticSerializationError:
+        pass
     except ValidationError as error:
         if error.errors()[0]["type"] != "json_invalid":
             raise
-    return adapter.validate_python(loads(text), **options)
+    return adapter.validate_python(loads(dumps(data)), **options)
 
 
 def as_text(data: Any) -> str:

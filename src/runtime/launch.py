@@ -18,6 +18,7 @@ from runtime.errors import ConfigError, LimitReached, RunBusy, RunExists, StoreE
 from runtime.events import Opening, RunQueued, RunStart
 from runtime.invocation import Invocation
 from runtime.journal import Journal
+from runtime.messages import build
 from runtime.options import Options
 from runtime.records import Record, fold, root_of
 from runtime.result import RunResult
@@ -54,7 +55,7 @@ async def start(runnable: Runnable[Any], input: Any, options: Options, runtime: 
         first.traceparent = spans.open_root(first)
     run = Run(runtime, await runtime._store.create(first), spans)
     root = Invocation(run, runnable, value, None)
-    root.record, root.depth = Record(first), depth
+    root.record, root.call_id, root.depth = Record(first), first.call_id, depth
     root.configure(options)
     return await run.drive(root, [first], options)
 
@@ -167,7 +168,8 @@ def _depth_here(runnable: Runnable[Any], runtime: Runtime) -> int:
 
 
 def _first_event(kind: type[OpeningT], runnable: Runnable[Any], input: Value, options: Options) -> OpeningT:
-    return kind(
+    fields = runnable._opening(input)
+    fields.update(
         run_id=options.run_id or new_run_id(),
         seq=1,
         at=datetime.now(UTC),
@@ -178,5 +180,5 @@ def _first_event(kind: type[OpeningT], runnable: Runnable[Any], input: Value, op
         conversation=options.conversation,
         needs_deps=options.needs_deps,
         origin=options.origin,
-        **runnable._opening(input),
     )
+    return build(kind, fields)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -21,15 +21,24 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-def lean(model: M) -> M:
-    """`model` without a set of its own for the fields that were given, which is over half of an event's memory."""
-    object.__setattr__(model, "__pydantic_fields_set__", _field_names(type(model)))
+def build(kind: type[M], fields: dict[str, Any]) -> M:
+    """`kind(**fields)` in half the time and memory, for the models that every step makes. It validates just the same.
+
+    All that are built here share one set of the fields that were given, which would be over half of an event's size.
+    """
+    validate, names = _validators.get(kind) or _add_validator(kind)
+    model: M = validate(fields)
+    _set_given_fields(model, names)
     return model
 
 
-@cache
-def _field_names(kind: type[BaseModel]) -> set[str]:
-    return set(kind.model_fields)
+_Validator = tuple[Callable[[Any], Any], set[str]]
+_validators: dict[type[BaseModel], _Validator] = {}
+_set_given_fields = vars(BaseModel)["__pydantic_fields_set__"].__set__
+
+
+def _add_validator(kind: type[BaseModel]) -> _Validator:
+    return _validators.setdefault(kind, (kind.__pydantic_validator__.validate_python, set(kind.model_fields)))
 
 
 class ToolCall(Frozen):

@@ -13,6 +13,7 @@ ZERO = Decimal(0)
 PLACES = 18
 """A call's cost is kept to this many decimal places, so that a store can add costs up as integers."""
 _SMALLEST = Decimal(1).scaleb(-PLACES)
+_TEN = Decimal(10)
 _MOST_PLACES_GIVEN = 40
 
 
@@ -23,7 +24,8 @@ def plain(amount: Decimal) -> str:
 
 def settled(amount: Decimal) -> Decimal:
     """`amount` as it is billed: to `PLACES` decimals, without trailing zeros."""
-    return Decimal(plain(EXACT.quantize(amount, _SMALLEST)))
+    amount = EXACT.normalize(EXACT.quantize(amount, _SMALLEST))
+    return amount if amount < _TEN else Decimal(plain(amount))  # which would be 1E+1
 
 
 def at_most(dollars: int) -> AfterValidator:

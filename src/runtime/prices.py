@@ -13,6 +13,8 @@ from runtime.messages import Frozen
 from runtime.money import EXACT, Money, at_most, settled
 from runtime.usage import Usage
 
+_A_MILLIONTH = Decimal("1e-6")
+
 Amount = Decimal | str | int | float
 _Rate = Annotated[Money, at_most(1_000_000)]
 
@@ -54,8 +56,8 @@ class Price(Frozen):
     def cost(self, usage: Usage) -> Decimal:
         """The cost of one call, in dollars."""
         read, written = usage.cache_read_tokens, usage.cache_write_tokens
-        total = EXACT.multiply(self.input, max(usage.input_tokens - read - written, 0))
-        total = EXACT.fma(self.output, usage.output_tokens, total)
+        fresh = usage.input_tokens - read - written
+        total = EXACT.fma(self.input, fresh if fresh > 0 else 0, EXACT.multiply(self.output, usage.output_tokens))
         if read:
             total = EXACT.fma(self.input if self.cache_read is None else self.cache_read, read, total)
         if written:
@@ -63,7 +65,7 @@ class Price(Frozen):
             long = min(usage.cache_write_1h_tokens, written)
             total = EXACT.fma(rate, written - long, total)
             total = EXACT.fma(rate if self.cache_write_1h is None else self.cache_write_1h, long, total)
-        return settled(EXACT.scaleb(total, -6))
+        return settled(EXACT.multiply(total, _A_MILLIONTH))
 
 
 PriceTable = Mapping[str, Price]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 
@@ -11,6 +12,7 @@ from runtime.events import (
     ApprovalResolved,
     ModelEnd,
     ModelError,
+    ModelFinish,
     ModelStart,
     Opening,
     RunEvent,
@@ -22,7 +24,7 @@ from runtime.events import (
     ToolResult,
 )
 from runtime.transcript import Transcript
-from runtime.usage import Ledger, UsageReport
+from runtime.usage import Tally, UsageReport
 from runtime.values import Value
 
 
@@ -94,14 +96,14 @@ class Record:
         return None
 
     def usage(self) -> UsageReport:
-        ledger = Ledger()
+        rows: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         for record in self.walk():
             for event in record.events:
-                if isinstance(event, ModelEnd) and (not isinstance(event, ModelError) or event.billed):
-                    ledger.add(event.path, event.model, event.usage, event.cost)
+                if type(event) is ModelFinish or (type(event) is ModelError and event.billed):
+                    rows[event.path, event.model].add_call(event.usage, event.cost)
             if not record.done and (call := record.open_call()):
-                ledger.add(call.path, call.model, None, None)
-        return ledger.report()
+                rows[call.path, call.model].add_call(None, None)
+        return UsageReport(rows)
 
     def pending(self) -> list[ApprovalRequested]:
         """The undecided requests that something still waits for."""

@@ -6,9 +6,6 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-import anyio
-import anyio.lowlevel
-
 from runtime.approvals import Verdict
 from runtime.branches import Halt
 from runtime.conversation import Turn
@@ -42,9 +39,9 @@ class Run:
         self.active = 0
         self.holders: dict[str, str] = {}
         """For each handoff's path, the Brick that takes the conversation's next turn."""
-        self.tasks = anyio.create_task_group()
+        self.tasks = self.loop.backend.create_task_group()
         self.courier = Courier(self.tasks)
-        self._cancel_scope = anyio.CancelScope()
+        self._cancel_scope = self.loop.backend.create_cancel_scope()
         self._unheard: dict[str, list[RunEvent]] = {}
         self._flush_is_due = False
         self._yield_at = _EVENTS_BETWEEN_YIELDS
@@ -52,9 +49,9 @@ class Run:
     def checkpoint(self) -> Awaitable[None]:
         """Notice a cancellation, and now and then let other tasks run, which a team that never waits would starve."""
         if len(self.journal.events) < self._yield_at:
-            return anyio.lowlevel.checkpoint_if_cancelled()
+            return self.loop.backend.checkpoint_if_cancelled()
         self._yield_at = len(self.journal.events) + _EVENTS_BETWEEN_YIELDS
-        return anyio.lowlevel.checkpoint()
+        return self.loop.backend.checkpoint()
 
     def catch_up(self, invocation: Invocation) -> None:
         """Tell a resumed child's own observers what was journaled for it before they were in place."""
@@ -130,7 +127,7 @@ class Run:
         """Returns what ends the run: a store's failure comes before a pause or an output that it could not keep."""
         try:
             if self.journal.durable:
-                with anyio.CancelScope(shield=True):
+                with self.loop.backend.create_cancel_scope(shield=True):
                     await self.journal.close()
             else:
                 await self.journal.close()

@@ -32,10 +32,12 @@ _running: set[str] = set()
 class Loop:
     """A handle on the current event loop, for use from other threads."""
 
-    __slots__ = ("_thread", "token")
+    __slots__ = ("_thread", "backend", "token")
 
     def __init__(self) -> None:
         self.token = anyio.lowlevel.current_token()
+        self.backend = self.token.backend_class
+        """anyio's functions look this up at every call, which takes longer than most of them do."""
         self._thread = threading.get_ident()
 
     @property

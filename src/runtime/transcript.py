@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from runtime.events import MessageAdded, ModelFinish, RunEvent, ToolError, ToolResult
 from runtime.files import text_and_files
-from runtime.messages import Message, ToolCall, lean
+from runtime.messages import Message, ToolCall, build
 
 
 class Transcript:
@@ -29,15 +31,16 @@ class Transcript:
         elif type(event) is ToolError:
             self._add_result(event, event.error)
         elif type(event) is MessageAdded:
-            if not self.prompted:
+            if not self.prompted and len(event.messages) > 1:
                 self.task += max((i for i, message in enumerate(event.messages) if message.role == "user"), default=0)
             self.messages += event.messages
             self.prompted, self.reply = True, None
 
     @property
-    def open_calls(self) -> list[ToolCall]:
+    def open_calls(self) -> Sequence[ToolCall]:
         """The latest reply's tool calls that have no result yet."""
-        return [call for call in self.reply.tool_calls if call.id not in self.results] if self.reply else []
+        calls = self.reply.tool_calls if self.reply else ()
+        return [call for call in calls if call.id not in self.results] if self.results else calls
 
     def _add_reply(self, event: ModelFinish) -> None:
         self.steps += 1
@@ -48,15 +51,16 @@ class Transcript:
 
     def _add_result(self, event: ToolResult | ToolError, content: object) -> None:
         text, files = text_and_files(content)
-        message = Message(
-            role="tool",
-            text=text,
-            files=files,
-            tool_call_id=event.tool_call_id,
-            tool_name=event.tool_name,
-            is_error=type(event) is ToolError,
-        )
-        self.results[event.tool_call_id] = lean(message)
+        fields = {
+            "role": "tool",
+            "text": text,
+            "files": files,
+            "tool_call_id": event.tool_call_id,
+            "tool_name": event.tool_name,
+            "is_error": type(event) is ToolError,
+        }
+        self.results[event.tool_call_id] = build(Message, fields)
         # Results join the messages together and in the order of the calls, however they finished.
-        if self.reply and len(self.results) == len(self.reply.tool_calls):
-            self.messages += [self.results[call.id] for call in self.reply.tool_calls]
+        if self.reply and len(self.results) == len(calls := self.reply.tool_calls):
+            for call in calls:
+                self.messages.append(self.results[call.id])

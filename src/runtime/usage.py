@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import Field, computed_field
 
-from runtime.messages import Frozen
+from runtime.messages import Frozen, build
 from runtime.money import EXACT, ZERO, Money
 
 _Count = Annotated[int, Field(ge=0, le=10**10)]  # far above any real call, and far below what would overflow a sum
@@ -94,7 +96,10 @@ class Tally:
         self.reasoning_tokens += other.reasoning_tokens
 
     def totals(self) -> Totals:
-        return Totals(**{name: getattr(self, name) for name in self.__slots__})
+        return build(Totals, dict(zip(self.__slots__, _ALL_SUMS(self), strict=True)))
+
+
+_ALL_SUMS = attrgetter(*Tally.__slots__)
 
 
 def sum_totals(parts: Iterable[Tally | Totals]) -> Totals:
@@ -151,15 +156,12 @@ class Ledger:
     """Accumulates calls by brick path and model. Runs on several threads may share one."""
 
     def __init__(self) -> None:
-        self._rows: dict[tuple[str, str], Tally] = {}
+        self._rows: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self._lock = threading.Lock()
 
-    def add(self, path: str, model: str, usage: Usage | None, cost: Decimal | None) -> None:
+    def add(self, path_and_model: tuple[str, str], usage: Usage | None, cost: Decimal | None) -> None:
         with self._lock:
-            row = self._rows.get((path, model))
-            if row is None:
-                row = self._rows[path, model] = Tally()
-            row.add_call(usage, cost)
+            self._rows[path_and_model].add_call(usage, cost)
 
     def report(self) -> UsageReport:
         with self._lock:

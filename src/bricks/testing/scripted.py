@@ -9,15 +9,16 @@ from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.testing.playback import FREE, deliver
 from runtime.errors import ConfigError
 from runtime.jsontext import as_text
-from runtime.messages import ToolCall
-from runtime.signatures import resolved
+from runtime.messages import ToolCall, build
 from runtime.usage import Usage
-from runtime.values import ANY
+from runtime.values import ANY, is_flat
 
 
 def call(tool_name: str, /, **arguments: Any) -> ToolCall:
     """A scripted reply that calls a tool."""
-    return ToolCall(name=tool_name, input=ANY.capture(arguments, f"The arguments of call({tool_name!r})").stored)
+    if not is_flat(arguments):
+        arguments = ANY.capture(arguments, f"The arguments of call({tool_name!r})").stored
+    return build(ToolCall, {"name": tool_name, "input": arguments})
 
 
 class ScriptedProvider(Provider):
@@ -47,9 +48,10 @@ class ScriptedProvider(Provider):
         self._usage = Usage(input_tokens=usage[0], output_tokens=usage[1]) if isinstance(usage, tuple) else usage
 
     async def complete(self, request: ModelRequest) -> ModelReply:
-        scripted = (
-            await resolved(self._script(request)) if callable(self._script) else self._next(self._script, request)
-        )
+        script = self._script
+        scripted = script(request) if callable(script) else self._next(script, request)
+        if hasattr(type(scripted), "__await__"):
+            scripted = await scripted
         return await deliver(self._as_reply(scripted), request)
 
     def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
@@ -65,10 +67,11 @@ class ScriptedProvider(Provider):
 
     def _as_reply(self, scripted: Any) -> ModelReply:
         if isinstance(scripted, str):
-            return ModelReply(text=scripted, usage=self._usage)
-        calls = scripted if isinstance(scripted, (list, tuple)) else [scripted]
-        if calls and all(type(each) is ToolCall for each in calls):
-            return ModelReply(tool_calls=tuple(calls), usage=self._usage)
+            return build(ModelReply, {"text": scripted, "usage": self._usage})
+        if type(scripted) is ToolCall:
+            return build(ModelReply, {"tool_calls": (scripted,), "usage": self._usage})
+        if isinstance(scripted, (list, tuple)) and set(map(type, scripted)) == {ToolCall}:
+            return build(ModelReply, {"tool_calls": scripted, "usage": self._usage})
         if isinstance(scripted, ModelReply):
             return scripted
         if isinstance(scripted, BaseException) or (isinstance(scripted, type) and issubclass(scripted, BaseException)):

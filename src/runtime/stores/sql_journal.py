@@ -118,7 +118,8 @@ class SqlJournal(Journal):
             if row is None:
                 raise RunBusy(f"Another process has taken over the run {self.run_id!r}, so this one stops.")
             batch.append_to(db, *row)
-            shared_budgets.settle(db, settled, budgets)
+            if settled or budgets:
+                shared_budgets.settle(db, settled, budgets)
             return row[0]
 
         return append

@@ -18,7 +18,7 @@ import anyio.to_thread
 from runtime.errors import StoreError
 from runtime.stores import owners
 from runtime.stores.database import Connection
-from runtime.stores.jobs import TICK_SECONDS, Job
+from runtime.stores.jobs import TICK_SECONDS, Job, finish
 from runtime.stores.sqlite_file import connect, explain, prepare
 
 T = TypeVar("T")
@@ -65,8 +65,7 @@ class _Writer:
             group.append(self.jobs.get())
         if jobs := [job for job in group if job is not None]:
             self._commit(jobs)
-        for job in jobs:
-            job.finish()
+            finish(jobs)
         return len(jobs) == len(group)
 
     def _commit(self, jobs: list[Job[Any]]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 
 from runtime.errors import StoreError
-from runtime.stores.jobs import Job
+from runtime.stores.jobs import Job, finish
 from runtime.stores.postgres import tables
 from runtime.stores.postgres.server import Server
 from runtime.stores.postgres.session import Session
@@ -186,4 +186,4 @@ class Pool:
             else:
                 del self._lanes[lane]
                 self._lock.notify_all()
-        job.finish()
+        finish([job])
