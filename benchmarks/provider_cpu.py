@@ -69,7 +69,7 @@ def long_request():
         ]
     parameters = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
     tools = [Schema(f"tool_{index}", "Look up an order.", parameters) for index in range(5)]
-    return ModelRequest("model", messages, "Be brief.", tools)
+    return ModelRequest("model", messages, instructions="Be brief.", tools=tools)
 
 
 async def body_sent(api, url, request):

@@ -1,6 +1,6 @@
 """One agent: a Brick, its model, its tools and its loop."""
 
-from bricks.brick import Brick
+from bricks.brick import Brick, ToolLike
 from bricks.errors import InvalidOutput
 from bricks.function_tools import tool
 from bricks.intelligence import Intelligence, run_agent_loop
@@ -19,6 +19,7 @@ __all__ = [
     "Model",
     "Settings",
     "Tool",
+    "ToolLike",
     "run_agent_loop",
     "tool",
 ]

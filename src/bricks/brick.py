@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 OutputT = TypeVar("OutputT", default=str, covariant=True)
 
 ToolLike = Tool | Toolset | Runnable[Any] | Callable[..., Any]
+"""For annotations: whatever `tools=` takes."""
 Instructions = str | Callable[..., Any]
 
 
@@ -127,7 +128,7 @@ class Brick(Runnable[OutputT]):
         async with AsyncExitStack() as connections:
             tools = list(self._toolbox.by_name.values())
             for toolset in self._toolsets:
-                tools += await connections.enter_async_context(toolset.open())
+                tools += await connections.enter_async_context(toolset._open())
             return await self._loop(scope, transcript, Toolbox(tools, f"The Brick {self.name!r}"))
 
     async def _loop(self, scope: Scope, transcript: Transcript, toolbox: Toolbox) -> Value:
@@ -140,7 +141,13 @@ class Brick(Runnable[OutputT]):
             raise ConfigError(f"The instructions of {invocation.path} must be text, not {type(instructions).__name__}.")
         instructions = f"{instructions or ''}\n\n{self._note}".strip() if self._note else instructions or ""
         template = ModelRequest(
-            "", (), instructions, toolbox.schemas, self._output.schema, self.settings, invocation.path
+            "",
+            (),
+            instructions=instructions,
+            tools=toolbox.schemas,
+            output=self._output.schema,
+            settings=self.settings,
+            path=invocation.path,
         )
         window = open_window(invocation, transcript, self.history)
         caller = ModelCaller(invocation, models_at(invocation.path, spec), template, self._prices, transcript, window)

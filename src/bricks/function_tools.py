@@ -87,10 +87,10 @@ class FunctionTool(Tool, Generic[P, R]):
         bound._function = MethodType(self._function, instance)
         return bound
 
-    def validate(self, input: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, input: dict[str, Any]) -> dict[str, Any]:
         return self._parameters.validate(input)
 
-    async def invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
+    async def _invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
         signature = self._signature
         if signature.context is not None:
             arguments[signature.context.name] = Context(scope)
@@ -114,10 +114,10 @@ class RunnableTool(Tool):
         description = description or runnable.description or f"Hand a task to {runnable.name}, and get its answer."
         super().__init__(Schema(name, description, self._parameters.json_schema), {"idempotent": True} | options)
 
-    def validate(self, input: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, input: dict[str, Any]) -> dict[str, Any]:
         return self._parameters.validate(input)
 
-    async def invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
+    async def _invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
         return (await self.runnable.run(arguments["input"])).output
 
 
@@ -151,7 +151,7 @@ def tool(
         return RunnableTool(target, name, description, options)
     if inner := tool_inside(target):  # its terms, approval above all, hold unless they are replaced
         name, description = name or inner.name, description or inner.schema.description
-        options = inner.options | options
+        options = inner._options | options
     return FunctionTool(target._function if isinstance(target, FunctionTool) else target, name, description, options)
 
 

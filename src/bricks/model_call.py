@@ -131,7 +131,13 @@ class ModelCaller:
     def _request(self, model: Model) -> ModelRequest:
         invocation, it = self._invocation, self._template
         request = ModelRequest(
-            model.id, self._window.view(), it.instructions, it.tools, it.output, it.settings, it.path
+            model.id,
+            self._window.view(),
+            instructions=it.instructions,
+            tools=it.tools,
+            output=it.output,
+            settings=it.settings,
+            path=it.path,
         )
         if invocation.streamed:
             step = self._transcript.steps
@@ -147,8 +153,8 @@ class ModelCaller:
     # The bill
 
     async def _reserve(self, model: Model, request: ModelRequest) -> Reservation:
-        counted = self._counted[1:] if self._counted and self._counted[0] is model else (0, 0)
-        input_tokens = model.provider.input_bound(request, *counted)
+        counted, tokens = self._counted[1:] if self._counted and self._counted[0] is model else (0, 0)
+        input_tokens = model.provider.input_bound(request, counted=counted, tokens=tokens)
         budgets = [meter.budget for meter in self._invocation.meters]
         reservation = Reservation(self._invocation, most_needed(model, self._tables, request, input_tokens, budgets))
         await reservation.take()

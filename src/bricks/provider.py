@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Annotated, Any, TypedDict
 
 from pydantic import Field
@@ -76,6 +76,7 @@ class ModelRequest:
     model: str
     """The provider's id of the model."""
     messages: Sequence[Message]
+    _: KW_ONLY
     instructions: str = ""
     tools: Sequence[Schema] = ()
     output: Schema | None = None
@@ -129,7 +130,7 @@ class Provider(ABC):
     def check(self) -> None:  # noqa: B027 (optional)
         """Raise `ConfigError` if no call could succeed, as with a missing key. Called before a run starts."""
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
         """The most input tokens that `request` can have, for budgets. No token is shorter than a byte.
 
         Its first `counted` messages, with the instructions and schemas, are known to take `tokens`.

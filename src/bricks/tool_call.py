@@ -81,7 +81,7 @@ class ToolCallRun:
         input = self._cleared_input() if self._history else self._call.input
         arguments = self._validate(tool, input)
         if not self._history:
-            gated = tool.may_need_approval and await tool.needs_approval(arguments, self._scope)
+            gated = tool.may_need_approval and await tool._is_gated(arguments, self._scope)
             self._emit(ToolCalled, input=input, gated=gated)
             if not gated:
                 return await self._attempts(tool, input, arguments)
@@ -107,7 +107,7 @@ class ToolCallRun:
 
     def _validate(self, tool: Tool, input: dict[str, Any]) -> dict[str, Any]:
         try:
-            return tool.validate(input)
+            return tool._validate(input)
         except BadArguments as problem:
             raise _Failed("invalid", f"The arguments do not fit {tool.name}: {problem}.") from None
 
@@ -131,7 +131,7 @@ class ToolCallRun:
             paused = any(c.tool_call_id == self._call.id and c.was_paused for c in self._invocation.record.children)
             return self._ask("in_doubt", input, _RESTART_NOTE if paused else None)
         was_approved = any(type(event) is ApprovalResolved for event in self._history)
-        if not was_approved and await tool.needs_approval(arguments, self._scope):
+        if not was_approved and await tool._is_gated(arguments, self._scope):
             return self._ask("approval", input)
         return None
 
@@ -144,7 +144,7 @@ class ToolCallRun:
             if question.decision == "denied":
                 raise _refused(question)
             try:
-                tool.validate(_input_of(question))
+                tool._validate(_input_of(question))
             except BadArguments as problem:
                 invalid_edits += 1
                 question = self._ask(question.kind, question.input, f"The edited arguments do not fit: {problem}.")
@@ -182,10 +182,10 @@ class ToolCallRun:
         try:
             if tool.timeout is None:  # a cancel scope would cost a tenth of a step
                 async with scope:
-                    return await tool.invoke(arguments, scope)
+                    return await tool._invoke(arguments, scope)
             with anyio.move_on_after(tool.timeout):
                 async with scope:
-                    return await tool.invoke(arguments, scope)
+                    return await tool._invoke(arguments, scope)
         except Exception as raised:
             error = root_cause(raised)
             if isinstance(error, ConfigError):

@@ -44,7 +44,7 @@ class ToolOptions(TypedDict, total=False):
 class Tool(ABC):
     """Something that a model can call. `@tool` makes one from a function."""
 
-    hands_off_to: str | None = None
+    _hands_off_to: str | None = None
     """If set, a successful call ends the Brick's turn and passes the conversation to the Brick of this name."""
 
     def __init__(self, schema: Schema, options: ToolOptions) -> None:
@@ -60,7 +60,7 @@ class Tool(ABC):
             )
         self.name = schema.name
         self.schema = schema
-        self.options = options
+        self._options = options
         gate = options.get("needs_approval", False)
         self._gate = gate if isinstance(gate, bool) else _Gate(gate, schema)
         self.may_need_approval = gate is not False
@@ -75,14 +75,14 @@ class Tool(ABC):
             raise ConfigError(f"{what}'s result_trust must be 'trusted' or 'untrusted', not {self.result_trust!r}.")
 
     @abstractmethod
-    def validate(self, input: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, input: dict[str, Any]) -> dict[str, Any]:
         """Fresh, typed arguments from the model's JSON. Raises `BadArguments`."""
 
     @abstractmethod
-    async def invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
+    async def _invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
         """Make one attempt."""
 
-    async def needs_approval(self, arguments: dict[str, Any], scope: Scope) -> bool:
+    async def _is_gated(self, arguments: dict[str, Any], scope: Scope) -> bool:
         return self._gate if isinstance(self._gate, bool) else await self._gate.holds(arguments, scope)
 
     def __repr__(self) -> str:
@@ -93,7 +93,7 @@ class Toolset(ABC):
     """Tools that are known only once a connection is open, such as an MCP server's."""
 
     @abstractmethod
-    def open(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
+    def _open(self) -> AbstractAsyncContextManager[Sequence[Tool]]:
         """Entered when a Brick starts, and left when it ends."""
 
 
@@ -110,7 +110,7 @@ class Toolbox:
                 )
             self.by_name[each.name] = each
         self.schemas = tuple(each.schema for each in self.by_name.values())
-        self.handoffs = {name: each.hands_off_to for name, each in self.by_name.items() if each.hands_off_to}
+        self.handoffs = {name: each._hands_off_to for name, each in self.by_name.items() if each._hands_off_to}
 
 
 class _Gate:

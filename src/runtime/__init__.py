@@ -47,6 +47,7 @@ from runtime.events import (
 from runtime.function import FunctionNode
 from runtime.log import EventLogger
 from runtime.messages import Message, ToolCall
+from runtime.options import ResumeOptions, RunOptions
 from runtime.price_files import load_prices
 from runtime.prices import Price
 from runtime.redaction import compact, mask_secrets, redact
@@ -95,6 +96,7 @@ __all__ = [
     "ModelStart",
     "NotFound",
     "Price",
+    "ResumeOptions",
     "RunBusy",
     "RunCancelled",
     "RunError",
@@ -103,6 +105,7 @@ __all__ = [
     "RunFailed",
     "RunFinish",
     "RunInfo",
+    "RunOptions",
     "RunQueued",
     "RunResult",
     "RunResume",

@@ -53,6 +53,7 @@ class Completed:
 
 
 Decision = bool | Deny | Edit | Completed
+"""An answer to an `ApprovalRequest`. `True` runs the tool, and `False` does not."""
 ApprovalHandler = Callable[[ApprovalRequest], Decision | Awaitable[Decision | None] | None]
 
 

@@ -29,6 +29,7 @@ class Context(Generic[DepsT]):
 
     @property
     def run_id(self) -> str:
+        """The id of the outermost run."""
         return self._scope.invocation.run.id
 
     @property

@@ -39,7 +39,7 @@ class RunEvent(BaseModel):
     """The invocation that it happened in. Unique in the run, unlike `path`."""
     parent_id: str | None = None
 
-    def detached(self) -> Self:
+    def _detached(self) -> Self:
         """A copy that can be changed without touching the journal."""
         twin: Self = _clone(self)
         return twin
@@ -63,7 +63,6 @@ def milliseconds_since(start: int | None) -> float:
 
 
 _FIXED = frozenset({str, int, float, bool, type(None), datetime})
-Observer = Callable[[RunEvent], object]
 
 
 class Shape(Frozen):
@@ -75,7 +74,7 @@ class Shape(Frozen):
     output: str | None = None
     pattern: str | None = None
 
-    def facts(self) -> set[str]:
+    def _facts(self) -> set[str]:
         """In words, for saying how two shapes differ."""
         facts = {f"the {kind} {name}" for name, kind in self.nodes.items()}
         facts |= {
@@ -272,6 +271,7 @@ class ApprovalRequested(ApprovalEvent):
     note: str | None = None
 
     def request(self) -> ApprovalRequest:
+        """The question as a handler gets it."""
         return ApprovalRequest(
             id=self.approval_id,
             run_id=self.run_id,
@@ -343,5 +343,6 @@ _Stored = (
 )
 AnyEvent = _Stored | ModelDelta
 """For annotations: a type checker narrows it by `type`."""
+Observer = Callable[[AnyEvent], object]
 StoredEvent = Annotated[_Stored, Field(discriminator="type")]
 EVENT_CLASSES: dict[str, type[RunEvent]] = {each.model_fields["type"].default: each for each in get_args(_Stored)}

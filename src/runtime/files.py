@@ -57,10 +57,12 @@ class File(BaseModel):
 
     @property
     def data(self) -> bytes:
+        """The file's bytes."""
         return b64decode(self.base64)
 
     @property
     def is_image(self) -> bool:
+        """False for a PDF."""
         return self.media_type.startswith("image/")
 
 

@@ -130,7 +130,7 @@ class Invocation:
 
     def announce(self, event: RunEvent) -> None:
         for observer in self.observers:
-            self.run.courier.send(observer, event.detached(), droppable=type(event) is ModelDelta)
+            self.run.courier.send(observer, event._detached(), droppable=type(event) is ModelDelta)
 
     def hop(self, source: str, target: str) -> None:
         if not self.past.take_hop(source, target):

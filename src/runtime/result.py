@@ -42,6 +42,7 @@ class RunResult(Generic[OutputT]):
 
     @property
     def output(self) -> OutputT:
+        """The answer. Reading it raises unless the run is `done`."""
         if self.status != "done" or self._record.value is None:
             remedy = "Answer `result.pending` through `resume`." if self.status == "paused" else "Resume it."
             raise BricksError(f"The run {self.run_id} has no output: its status is {self.status!r}. {remedy}")
@@ -58,6 +59,7 @@ class RunResult(Generic[OutputT]):
 
     @cached_property
     def usage(self) -> UsageReport:
+        """The tokens and cost of the run, with all below it."""
         return self._record.usage()
 
     @cached_property
@@ -67,7 +69,8 @@ class RunResult(Generic[OutputT]):
 
     @cached_property
     def events(self) -> list[AnyEvent]:
-        return cast("list[AnyEvent]", [event.detached() for event in self._record.all_events()])
+        """Copies of the run's stored events, in order."""
+        return cast("list[AnyEvent]", [event._detached() for event in self._record.all_events()])
 
     @cached_property
     def messages(self) -> list[Message]:

@@ -60,7 +60,7 @@ class Run:
             root = root.parent
         for event in self._unheard.pop(invocation.call_id, ()):
             for observer in invocation.observers[len(root.observers) :]:
-                self.courier.send(observer, event.detached())
+                self.courier.send(observer, event._detached())
 
     def flush_soon(self) -> None:
         """Store the events so far without waiting for the next step, which may be far off."""

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from copy import copy
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import anyio
 
@@ -14,7 +14,7 @@ from runtime.approvals import ApprovalHandler, ApprovalRequest, Decision
 from runtime.default_prices import own_prices
 from runtime.engine import open_engine
 from runtime.errors import ConfigError, RunBusy
-from runtime.events import Observer, RunEvent
+from runtime.events import AnyEvent, Observer
 from runtime.options import check_callbacks, check_id, check_tags, checked_count
 from runtime.prices import PriceTable
 from runtime.records import Record, fold, root_of
@@ -34,8 +34,10 @@ _STORING_SECONDS = 1
 
 
 class Runtime:
-    """`store` is a SQLite path or a `Checkpointer`. Without one, a journal lives as long as its result does.
+    """What runs share: a store, prices, observers, webhooks and an approval handler.
 
+    `store` is a SQLite path, a `postgresql://` URL or a `Checkpointer`. Without one, a journal lives as long as its
+    result does.
     `webhooks` are the `runtime.webhooks.Webhook`s that are told of its runs' events.
     `temporal` is the HOST:PORT of a Temporal server, which then hands queued and decided runs to the workers.
     `tracing` makes OpenTelemetry spans and metrics. `max_depth` is how deeply Runnables may nest in one run.
@@ -126,10 +128,10 @@ class Runtime:
         check_tags(tags or {})
         return await self._store.runs(status=status, tags=tags or {}, limit=limit and checked_count(limit, "limit"))
 
-    async def events(self, run_id: str, *, after: int = 0) -> list[RunEvent]:
+    async def events(self, run_id: str, *, after: int = 0) -> list[AnyEvent]:
         """A run's stored events whose `seq` is greater than `after`."""
         check_id(run_id, "run_id")
-        return await self._store.events(run_id, after)
+        return cast("list[AnyEvent]", await self._store.events(run_id, after))
 
     async def pending(self, run_id: str) -> list[ApprovalRequest]:
         """A run's requests that nobody has decided."""

@@ -52,7 +52,7 @@ def check_fit(runnable: Runnable[Any], record: Record) -> None:
             record, f"it was the {start.kind} {start.brick_name!r}, not the {runnable._kind} {runnable.name!r}"
         )
     shape = runnable._shape()
-    if shape and start.shape and shape != start.shape and (now := shape.facts()) != (was := start.shape.facts()):
+    if shape and start.shape and shape != start.shape and (now := shape._facts()) != (was := start.shape._facts()):
         changes = [f"{each} is gone" for each in sorted(was - now)] + [f"{each} is new" for each in sorted(now - was)]
         more = f"; and {len(changes) - _SHOWN_DIFFERENCES} more" if len(changes) > _SHOWN_DIFFERENCES else ""
         raise _mismatch(record, "; ".join(changes[:_SHOWN_DIFFERENCES]) + more)

@@ -33,6 +33,7 @@ class Usage(Frozen):
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
 
@@ -52,6 +53,7 @@ class Totals(Frozen):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
     @computed_field  # type: ignore[prop-decorator]
@@ -96,6 +98,7 @@ class Tally:
         self.reasoning_tokens += other.reasoning_tokens
 
     def totals(self) -> Totals:
+        """The sum of all calls."""
         return build(Totals, dict(zip(self.__slots__, _ALL_SUMS(self), strict=True)))
 
 
@@ -117,6 +120,7 @@ class UsageReport:
 
     @cached_property
     def totals(self) -> Totals:
+        """The sum of all calls."""
         return sum_totals(self._rows.values())
 
     @cached_property

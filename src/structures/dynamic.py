@@ -44,7 +44,7 @@ def handoff(name: str, first: Brick[Any], others: Iterable[Brick[Any]], *, max_h
     structure = _Handoff(name)
     structure.max_handoffs = checked_count(max_handoffs, "max_handoffs", least=0)
     transfers = [_Transfer(brick) for brick in bricks]
-    add_each(structure, [b._variant(tools=[t for t in transfers if t.hands_off_to != b.name]) for b in bricks])
+    add_each(structure, [b._variant(tools=[t for t in transfers if t._hands_off_to != b.name]) for b in bricks])
     return structure
 
 
@@ -121,13 +121,13 @@ class _Transfer(Tool):
         super().__init__(
             Schema(tool_name(f"transfer_to_{target.name}"), description, {"type": "object", "properties": {}}), {}
         )
-        self.hands_off_to = target.name
+        self._hands_off_to = target.name
 
-    def validate(self, input: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, input: dict[str, Any]) -> dict[str, Any]:
         return {}  # models like to add a reason, which does no harm
 
-    async def invoke(self, arguments: dict[str, Any], scope: Scope) -> str:
-        return f"{self.hands_off_to} has the conversation now."
+    async def _invoke(self, arguments: dict[str, Any], scope: Scope) -> str:
+        return f"{self._hands_off_to} has the conversation now."
 
 
 def _items(value: Value, path: str) -> list[Value]:

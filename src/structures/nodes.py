@@ -32,7 +32,7 @@ def as_runnable(node: NodeLike) -> Runnable[Any]:
         return node
     if not callable(node):
         raise ConfigError(f"{node!r:.100} cannot be a node. Use a Brick, a Structure or a function.")
-    if (inner := tool_inside(node)) and (inner.options.get("needs_approval") or inner.result_trust == "untrusted"):
+    if (inner := tool_inside(node)) and (inner._options.get("needs_approval") or inner.result_trust == "untrusted"):
         raise ConfigError(
             f"The tool {inner.name!r} cannot be a node: its approval and trust hold only when a model calls it. "
             "Give it to a Brick, or write a plain function."

@@ -126,9 +126,9 @@ async def test_the_input_bound_holds_for_text_of_one_token_a_byte(llama, api, wi
     tools = [Schema("get_order", "", {"type": "object", "properties": {"order_id": {"type": "integer"}}})] * with_tool
     first = [Message(role="user", text="7" * 40 + "\U000f0000\udc80")]
     later = [*first, Message(role="assistant", text="1"), *example(1, "2")[:3]]
-    known = ()
+    known = {}
     for messages in (first, later):
         request = ModelRequest(model.id, messages, tools=tools, settings={"max_output_tokens": 1})
         tokens = (await model.provider.complete(request)).usage.input_tokens
-        assert tokens <= min(model.provider.input_bound(request), model.provider.input_bound(request, *known))
-        known = (len(messages), tokens)
+        assert tokens <= min(model.provider.input_bound(request), model.provider.input_bound(request, **known))
+        known = {"counted": len(messages), "tokens": tokens}

@@ -4,20 +4,23 @@ from bricks.coding.agent import coding_brick, run_agent
 from bricks.coding.env import AgentEnv
 from bricks.coding.errors import ActionError, PermissionDenied
 from bricks.coding.events import AgentEvent
-from bricks.coding.patches import Patcher
+from bricks.coding.patches import Change, Patcher, Plan
 from bricks.coding.permissions import Action, Permissions
 from bricks.coding.shell import CommandResult, Shell
-from bricks.coding.workspace import Workspace
+from bricks.coding.workspace import Content, Workspace
 
 __all__ = [
     "Action",
     "ActionError",
     "AgentEnv",
     "AgentEvent",
+    "Change",
     "CommandResult",
+    "Content",
     "Patcher",
     "PermissionDenied",
     "Permissions",
+    "Plan",
     "Shell",
     "Workspace",
     "coding_brick",

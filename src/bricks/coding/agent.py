@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Unpack
 
 from bricks import Brick
 from bricks.coding.env import AgentEnv
 from bricks.coding.git import find_git
 from bricks.coding.tools import Tools
 from bricks.coding.translation import observer_for
-from runtime import ApprovalRequest, Decision, Deny, RunResult
+from runtime import ApprovalRequest, Decision, Deny, RunOptions, RunResult
 
 MAX_STEPS = 50
 
@@ -57,7 +57,7 @@ def coding_brick(env: AgentEnv, *, name: str = "coder", max_steps: int = MAX_STE
     )
 
 
-async def run_agent(goal: str, env: AgentEnv, **options: Any) -> RunResult[str]:
+async def run_agent(goal: str, env: AgentEnv, **options: Unpack[RunOptions]) -> RunResult[str]:
     """Work towards `goal`. The options are those of `Brick.run`, such as `runtime`, `run_id` and `budget`.
 
     If neither `env`, the options nor the Runtime has anybody to ask for an approval, the answer is no.

@@ -73,6 +73,7 @@ class AgentEnv:
 
     @property
     def mode(self) -> Mode:
+        """Whether patches are written, or only proposed."""
         return "apply" if self.permissions.apply else "propose"
 
 

@@ -29,6 +29,7 @@ class Change(BaseModel):
     executable: bool | None = None
 
     def content(self) -> Content | None:
+        """What to write, or None to delete the file."""
         return None if self.after is None else Content(self.after.encode("latin-1"), self.executable)
 
 

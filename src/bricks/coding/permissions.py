@@ -63,6 +63,7 @@ class Permissions:
         self._secret = re.compile("|".join(translate(each.lower()) for each in (*_SECRET_FILES, *secrets)))
 
     def decide(self, action: Action) -> Answer:
+        """Allow the action, deny it, or ask for an approval."""
         if action.kind == "shell" and any(action.command[: len(words)] == words for words in self.allow):
             return "allow"
         if action.kind != "exists" and any(map(self._is_protected, action.paths)):

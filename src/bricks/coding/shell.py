@@ -60,6 +60,7 @@ class Shell:
             raise ConfigError("Give only the name of an environment variable to pass on, and set its value outside.")
 
     async def run(self, command: Sequence[str], folder: Path) -> CommandResult:
+        """Run `command` in `folder`, until it ends or times out."""
         process = self._start(command, folder)
         output = _Output(self.max_output)
         reader = threading.Thread(target=output.read, args=(process.stdout,), name="bricks-command", daemon=True)

@@ -50,9 +50,11 @@ class Workspace:
         return real.relative_to(self.root).as_posix()
 
     def exists(self, path: str) -> bool:
+        """Whether anything is at `path`."""
         return os.path.lexists(self.root / path)
 
     def is_executable(self, path: str) -> bool:
+        """Whether the file's mode lets it be run."""
         return bool((self.root / path).stat().st_mode & stat.S_IXUSR)
 
     def read(self, path: str) -> bytes:

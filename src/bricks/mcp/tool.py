@@ -32,7 +32,7 @@ class MCPTool(Tool):
         self._own_name = listed.name
         self._call = call
 
-    def validate(self, input: dict[str, Any]) -> dict[str, Any]:
+    def _validate(self, input: dict[str, Any]) -> dict[str, Any]:
         """Checked here as well as by the server, so that nobody is asked to approve a call that cannot work."""
         try:
             errors = list(islice(self._validator.iter_errors(input), _SHOWN_PROBLEMS))
@@ -43,7 +43,7 @@ class MCPTool(Tool):
             raise BadArguments("; ".join(each.removeprefix(": ") for each in problems))
         return copied(input)
 
-    async def invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
+    async def _invoke(self, arguments: dict[str, Any], scope: Scope) -> Any:
         return await self._call(self._own_name, arguments)
 
     @cached_property

@@ -75,7 +75,7 @@ class MCPTools(Toolset):
         self._connection: Connection | None = None
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Sequence[Tool]]:
+    async def _open(self) -> AsyncIterator[Sequence[Tool]]:
         tools = await self._enter()
         try:
             yield tools

@@ -75,9 +75,9 @@ class HTTPProvider(Provider):
         if self._client is not None and self._client.is_closed:
             raise ConfigError(f"The provider {self.name!r} cannot make calls: its http_client has been closed.")
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
         if counted and tokens:  # a server that reported no input tokens has counted nothing
-            return super().input_bound(request, counted, tokens)
+            return super().input_bound(request, counted=counted, tokens=tokens)
         bound, extra = super().input_bound(request), request.settings.get("extra")
         if self._endpoint.service not in ("openai", "anthropic"):
             bound += _TOKENS_OF_A_CHAT_TEMPLATE

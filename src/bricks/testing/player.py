@@ -100,7 +100,7 @@ class _Double(Provider):
             raise step.error.rebuilt()
         raise ProviderError(f"In the recording, this step was taken by {step.provider}:{step.model}.")
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
         fingerprint = self._place.trail.follow(request)
         step = self._place.latest.get(fingerprint) or self._player.peek(fingerprint)
         return step.reply.usage.input_tokens if step and step.reply and step.reply.usage else 0

@@ -51,8 +51,8 @@ class Relay(Provider):
     def check(self) -> None:
         self.provider.check()
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
-        return self.provider.input_bound(request, counted, tokens)
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
+        return self.provider.input_bound(request, counted=counted, tokens=tokens)
 
 
 class _Recorder(Relay):
@@ -88,7 +88,7 @@ class _InOrder(Provider):
         self._used += 1
         return await replay(self._replies[self._used - 1], request)
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
         usage = self._replies[self._used].usage if self._used < len(self._replies) else None
         return usage.input_tokens if usage else 0
 

@@ -54,8 +54,8 @@ class ScriptedProvider(Provider):
             scripted = await scripted
         return await deliver(self._as_reply(scripted), request)
 
-    def input_bound(self, request: ModelRequest, counted: int = 0, tokens: int = 0) -> int:
-        return self._usage.input_tokens if self._usage else super().input_bound(request, counted, tokens)
+    def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:
+        return self._usage.input_tokens if self._usage else super().input_bound(request, counted=counted, tokens=tokens)
 
     def _next(self, replies: list[Any], request: ModelRequest) -> Any:
         if len(self.requests) == len(replies):

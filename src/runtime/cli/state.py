@@ -90,7 +90,7 @@ class StoredRun:
                 self._note_status(event)
         if self.status == "running" and await self._is_orphaned():
             self.status = "interrupted"
-        return new
+        return list(new)
 
     async def state(self) -> FinalState:
         return FinalState.of(self.record, self.status, decided=await self.runtime._store.inbox(self.run_id))

@@ -21,9 +21,11 @@ class InMemoryCheckpointer:
         self._states: dict[str, CheckpointState] = {}
 
     async def save(self, run_id: str, state: CheckpointState) -> None:
+        """Replace the run's state."""
         self._states[run_id] = state
 
     async def load(self, run_id: str) -> CheckpointState | None:
+        """The state last saved, or `None` if there is none."""
         return self._states.get(run_id)
 
 
@@ -35,9 +37,11 @@ class FileCheckpointer:
         self._lock = threading.Lock()
 
     async def save(self, run_id: str, state: CheckpointState) -> None:
+        """Replace the run's state."""
         await anyio.to_thread.run_sync(self._save, run_id, state)
 
     async def load(self, run_id: str) -> CheckpointState | None:
+        """The state last saved, or `None` if there is none."""
         return await anyio.to_thread.run_sync(self._load, run_id)
 
     def _save(self, run_id: str, state: CheckpointState) -> None:

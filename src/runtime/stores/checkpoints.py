@@ -125,7 +125,7 @@ class CheckpointStore(Store):
         if state is None:
             raise NotFound(f"{type(self._checkpointer).__name__} has no run {run_id!r}. Check the id.")
         check_sequence(state.events, run_id, "its checkpoint")
-        return [event.detached() for event in state.events[max(after, 0) :]]
+        return [event._detached() for event in state.events[max(after, 0) :]]
 
     async def request_cancel(self, run_id: str) -> None:
         if journal := self._journal_here(run_id):

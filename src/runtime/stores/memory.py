@@ -83,7 +83,7 @@ class MemoryStore(Store):
         return journal
 
     async def events(self, run_id: str, after: int) -> list[RunEvent]:
-        return [event.detached() for event in self._find(run_id).events[max(after, 0) :]]
+        return [event._detached() for event in self._find(run_id).events[max(after, 0) :]]
 
     async def request_cancel(self, run_id: str) -> None:
         if (journal := self._find(run_id)).owned:
