@@ -8,7 +8,7 @@ from bricks.loop_events import LoopEvent
 from bricks.models import Model
 from bricks.provider import Settings
 from bricks.tools import Tool
-from runtime.files import File
+from runtime.data.files import File
 
 __all__ = [
     "Brick",

@@ -9,13 +9,12 @@ from typing import Any
 
 from bricks.models import Model
 from bricks.provider import ModelReply, ModelRequest
-from runtime.budget import Budget, Need
-from runtime.courier import logger
-from runtime.default_prices import default_price_table, snapshot_of
-from runtime.errors import ConfigError
-from runtime.events import ModelStart
-from runtime.prices import Price, PriceTable, listed_price
-from runtime.usage import Usage
+from runtime.cost.budget import Budget, Need
+from runtime.cost.default_prices import default_price_table, snapshot_of
+from runtime.cost.prices import Price, PriceTable, listed_price
+from runtime.cost.usage import Usage
+from runtime.errors import ConfigError, logger
+from runtime.journal.events import ModelStart
 
 OUTPUT_CAP_UNDER_A_BUDGET = 8192
 """`max_output_tokens` under a budget, unless the settings give one."""

@@ -19,18 +19,18 @@ from bricks.output import Output
 from bricks.provider import ModelRequest, Provider, Settings, checked_settings
 from bricks.tools import Tool, Toolbox, Toolset
 from runtime.approvals import ApprovalHandler
-from runtime.budget import Budget
+from runtime.checks import check_callbacks, checked_count
+from runtime.cost.budget import Budget
+from runtime.cost.prices import PriceTable
+from runtime.data.files import text_and_files
+from runtime.data.messages import Message, build
+from runtime.data.values import ANY, Value
 from runtime.errors import ConfigError
-from runtime.events import MessageAdded, Observer
-from runtime.files import text_and_files
-from runtime.messages import Message, build
-from runtime.options import check_callbacks, checked_count
-from runtime.prices import PriceTable
+from runtime.journal.events import MessageAdded, Observer
+from runtime.journal.transcript import Transcript
 from runtime.runnable import Runnable
-from runtime.scope import Scope
-from runtime.signatures import ContextFunction, ValueFunction
-from runtime.transcript import Transcript
-from runtime.values import ANY, Value
+from runtime.running.scope import Scope
+from runtime.running.signatures import ContextFunction, ValueFunction
 
 if TYPE_CHECKING:
     from bricks.intelligence import Intelligence

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from runtime.cost.usage import Usage
 from runtime.errors import BricksError
-from runtime.usage import Usage
 
 
 class ProviderError(BricksError):

@@ -16,14 +16,14 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, Validati
 from bricks.provider import Schema
 from bricks.schemas import json_schema
 from bricks.tools import BadArguments, Tool, ToolOptions
-from runtime import jsontext
-from runtime.context import Context
+from runtime.concurrency.threads import call_in_thread
+from runtime.data import jsontext
 from runtime.errors import ConfigError, list_problems
 from runtime.function import name_of
 from runtime.runnable import Runnable
-from runtime.scope import Scope
-from runtime.signatures import Signature, resolved
-from runtime.threads import call_in_thread
+from runtime.running.context import Context
+from runtime.running.scope import Scope
+from runtime.running.signatures import Signature, resolved
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -14,15 +14,16 @@ from bricks.loop_events import LoopObserver
 from bricks.models import Model
 from bricks.provider import Provider, Settings
 from runtime.approvals import ApprovalHandler, Decision
-from runtime.default_prices import own_prices
+from runtime.checks import check_callbacks
+from runtime.cost.default_prices import own_prices
+from runtime.cost.prices import PriceTable
+from runtime.data.messages import Message
 from runtime.errors import ConfigError, list_problems
-from runtime.events import Observer
-from runtime.messages import Message
-from runtime.options import Options, RunOptions, check_callbacks
-from runtime.prices import PriceTable
-from runtime.result import RunResult
+from runtime.journal.events import Observer
+from runtime.running.options import Options, RunOptions
+from runtime.running.result import RunResult
+from runtime.running.scope import Scope
 from runtime.runtime import Runtime
-from runtime.scope import Scope
 from runtime.stores.checkpoints import Checkpointer
 
 _MESSAGES = "$messages"

@@ -10,13 +10,13 @@ from bricks.output import Output
 from bricks.tool_call import ToolCallRun
 from bricks.tools import Toolbox
 from runtime.approvals import Trust
-from runtime.branches import Branches
+from runtime.concurrency.branches import Branches
+from runtime.data.messages import Message, ToolCall
+from runtime.data.values import Value
 from runtime.errors import LimitReached
-from runtime.events import MessageAdded, RunEvent
-from runtime.messages import Message, ToolCall
-from runtime.scope import Scope
-from runtime.transcript import Transcript
-from runtime.values import Value
+from runtime.journal.events import MessageAdded, RunEvent
+from runtime.journal.transcript import Transcript
+from runtime.running.scope import Scope
 
 MAX_REPAIRS = 3
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from runtime.events import (
+from runtime.cost.usage import Usage
+from runtime.journal.events import (
     ApprovalRequested,
     ModelFinish,
     ModelStart,
@@ -17,7 +18,6 @@ from runtime.events import (
     ToolError,
     ToolResult,
 )
-from runtime.usage import Usage
 
 
 class LoopEvent(BaseModel):

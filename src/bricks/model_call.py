@@ -16,15 +16,15 @@ from bricks.errors import ContextOverflowError, ProviderError, RefusalError
 from bricks.models import Model
 from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.window import Window
+from runtime.cost.money import settled
+from runtime.cost.prices import PriceTable
+from runtime.data.messages import Message, ProviderState, ToolCall, build
+from runtime.data.values import ANY, is_flat
 from runtime.errors import ConfigError, InvalidValue, LimitReached, describe
-from runtime.events import ContextTrimmed, ModelError, ModelFinish, ModelStart, milliseconds_since
-from runtime.invocation import Invocation
-from runtime.messages import Message, ProviderState, ToolCall, build
-from runtime.meters import Reservation
-from runtime.money import settled
-from runtime.prices import PriceTable
-from runtime.transcript import Transcript
-from runtime.values import ANY, is_flat
+from runtime.journal.events import ContextTrimmed, ModelError, ModelFinish, ModelStart, milliseconds_since
+from runtime.journal.transcript import Transcript
+from runtime.running.invocation import Invocation
+from runtime.running.meters import Reservation
 
 MAX_RETRY_AFTER_SECONDS = 120
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from bricks.window import Window
-from runtime.events import ContextTrimmed
-from runtime.invocation import Invocation
-from runtime.messages import Message
-from runtime.transcript import Transcript
+from runtime.data.messages import Message
+from runtime.journal.events import ContextTrimmed
+from runtime.journal.transcript import Transcript
+from runtime.running.invocation import Invocation
 
 
 def open_transcript(invocation: Invocation) -> Transcript:

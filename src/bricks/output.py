@@ -12,9 +12,9 @@ from pydantic import PydanticUserError, ValidationError
 from bricks.errors import InvalidOutput
 from bricks.provider import Schema
 from bricks.schemas import json_schema
-from runtime import jsontext
+from runtime.data import jsontext
+from runtime.data.values import ANY, Value, ValueType
 from runtime.errors import ConfigError, list_problems
-from runtime.values import ANY, Value, ValueType
 
 _WRAPPER = "value"
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)

@@ -10,13 +10,13 @@ from typing import Annotated, Any, TypedDict
 
 from pydantic import Field
 
-from runtime import jsontext
+from runtime.cost.money import Money
+from runtime.cost.prices import Price
+from runtime.cost.usage import Usage
+from runtime.data import jsontext
+from runtime.data.files import File
+from runtime.data.messages import FinishReason, Frozen, Message, ToolCall
 from runtime.errors import ConfigError
-from runtime.files import File
-from runtime.messages import FinishReason, Frozen, Message, ToolCall
-from runtime.money import Money
-from runtime.prices import Price
-from runtime.usage import Usage
 
 _TOKENS_AROUND_A_REQUEST = 64
 _TOKENS_AROUND_A_PART = 16

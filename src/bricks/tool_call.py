@@ -10,10 +10,11 @@ import anyio
 
 from bricks.tools import BadArguments, Tool, Toolbox
 from runtime.approvals import RequestKind, Trust
-from runtime.courier import logger
-from runtime.deciding import await_decision
-from runtime.errors import ConfigError, describe, root_cause
-from runtime.events import (
+from runtime.concurrency.threads import wait_for_thread
+from runtime.data.messages import ToolCall
+from runtime.data.values import ANY
+from runtime.errors import ConfigError, describe, logger, root_cause
+from runtime.journal.events import (
     ApprovalEvent,
     ApprovalRequested,
     ApprovalResolved,
@@ -25,10 +26,8 @@ from runtime.events import (
     ToolStart,
     milliseconds_since,
 )
-from runtime.messages import ToolCall
-from runtime.scope import Scope
-from runtime.threads import wait_for_thread
-from runtime.values import ANY
+from runtime.running.deciding import await_decision
+from runtime.running.scope import Scope
 
 E = TypeVar("E", bound=ToolEvent)
 

@@ -11,12 +11,12 @@ from typing import Any, TypedDict
 
 from bricks.provider import Schema
 from runtime.approvals import Trust
-from runtime.context import Context
+from runtime.checks import checked_count, checked_seconds
+from runtime.data.values import copied
 from runtime.errors import ConfigError
-from runtime.options import checked_count, checked_seconds
-from runtime.scope import Scope
-from runtime.signatures import Signature, resolved
-from runtime.values import copied
+from runtime.running.context import Context
+from runtime.running.scope import Scope
+from runtime.running.signatures import Signature, resolved
 
 _VALID_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MEANS_ALL = re.compile(r"[a-z_]|_?(\w+_)?(args?|arguments|inputs?|params|parameters|kwargs|kw|call)")

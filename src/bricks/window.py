@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, overload
 
-from runtime.messages import Message
+from runtime.data.messages import Message
 
 MAX_RESULT_CHARS = 100_000
 """A longer tool result is cut for the model. The journal keeps it whole."""

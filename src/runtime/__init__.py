@@ -1,10 +1,13 @@
 """What every run shares: the journal and its events, usage and prices, budgets, approvals and stores."""
 
 from runtime.approvals import ApprovalRequest, Completed, Decision, Deny, Edit
-from runtime.budget import Budget
-from runtime.context import Context
-from runtime.default_prices import default_price_table
-from runtime.emitter import Emitted, Emitter
+from runtime.cost.budget import Budget
+from runtime.cost.default_prices import default_price_table
+from runtime.cost.price_files import load_prices
+from runtime.cost.prices import Price
+from runtime.cost.usage import Totals, Usage, UsageReport
+from runtime.data.messages import Message, ToolCall
+from runtime.data.values import Untrusted
 from runtime.errors import (
     BricksError,
     ConfigError,
@@ -20,7 +23,8 @@ from runtime.errors import (
     RunStopped,
     StoreError,
 )
-from runtime.events import (
+from runtime.function import FunctionNode
+from runtime.journal.events import (
     AnyEvent,
     AppEvent,
     ApprovalRequested,
@@ -44,23 +48,19 @@ from runtime.events import (
     ToolResult,
     ToolStart,
 )
-from runtime.function import FunctionNode
-from runtime.log import EventLogger
-from runtime.messages import Message, ToolCall
-from runtime.options import ResumeOptions, RunOptions
-from runtime.price_files import load_prices
-from runtime.prices import Price
-from runtime.redaction import compact, mask_secrets, redact
-from runtime.result import RunResult
 from runtime.runnable import Runnable
+from runtime.running.context import Context
+from runtime.running.options import ResumeOptions, RunOptions
+from runtime.running.result import RunResult
+from runtime.running.stream import RunStream
 from runtime.runtime import Runtime
 from runtime.stores.base import RunInfo
 from runtime.stores.checkpointers import FileCheckpointer, InMemoryCheckpointer
 from runtime.stores.checkpoints import Checkpointer, CheckpointState
-from runtime.stream import RunStream
-from runtime.tracing import get_tracer
-from runtime.usage import Totals, Usage, UsageReport
-from runtime.values import Untrusted
+from runtime.watching.emitter import Emitted, Emitter
+from runtime.watching.log import EventLogger
+from runtime.watching.redaction import compact, mask_secrets, redact
+from runtime.watching.tracing import get_tracer
 
 __all__ = [
     "AnyEvent",

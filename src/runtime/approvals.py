@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from runtime.data.messages import Frozen
+from runtime.data.values import ANY
 from runtime.errors import ConfigError
-from runtime.messages import Frozen
-from runtime.values import ANY
 
 Trust = Literal["trusted", "untrusted"]
 RequestKind = Literal["approval", "in_doubt"]

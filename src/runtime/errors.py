@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
 
-    from runtime.result import RunResult
+    from runtime.running.result import RunResult
+
+logger = logging.getLogger("bricks")
+"""For what goes wrong where there is no caller to raise it to."""
 
 _MAX_PROBLEMS = 8
 

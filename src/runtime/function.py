@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from runtime.concurrency.threads import call_in_thread
+from runtime.data.values import Value, ValueType
 from runtime.runnable import Runnable
-from runtime.scope import Scope
-from runtime.signatures import ValueFunction, resolved
-from runtime.threads import call_in_thread
-from runtime.values import Value, ValueType
+from runtime.running.scope import Scope
+from runtime.running.signatures import ValueFunction, resolved
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -8,21 +8,22 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any, ClassVar, Generic, Unpack
 
-from runtime import launch
 from runtime.approvals import ApprovalHandler, Decision
-from runtime.budget import Budget
-from runtime.emitter import Emitter
+from runtime.checks import check_id
+from runtime.concurrency.threads import block_on
+from runtime.cost.budget import Budget, check_budget
+from runtime.cost.usage import Ledger, UsageReport
+from runtime.data.values import ANY, Value, ValueType
 from runtime.errors import ConfigError
-from runtime.events import Kind, Observer, Shape
-from runtime.options import Options, ResumeOptions, RunOptions, check_budget, check_id
-from runtime.result import OutputT, RunResult
+from runtime.journal.events import Kind, Observer, Shape
+from runtime.running import launch
+from runtime.running.options import Options, ResumeOptions, RunOptions
+from runtime.running.result import OutputT, RunResult
+from runtime.running.scope import Scope
+from runtime.running.stream import RunStream, open_stream
+from runtime.running.team import checked_name
 from runtime.runtime import Runtime
-from runtime.scope import Scope
-from runtime.stream import RunStream, open_stream
-from runtime.team import checked_name
-from runtime.threads import block_on
-from runtime.usage import Ledger, UsageReport
-from runtime.values import ANY, Value, ValueType
+from runtime.watching.emitter import Emitter
 
 
 class Runnable(ABC, Generic[OutputT]):

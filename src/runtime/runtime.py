@@ -11,20 +11,20 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import anyio
 
 from runtime.approvals import ApprovalHandler, ApprovalRequest, Decision
-from runtime.default_prices import own_prices
-from runtime.engine import open_engine
+from runtime.checks import check_callbacks, check_id, check_tags, checked_count
+from runtime.cost.default_prices import own_prices
+from runtime.cost.prices import PriceTable
+from runtime.cost.usage import UsageReport
 from runtime.errors import ConfigError, RunBusy
-from runtime.events import AnyEvent, Observer
-from runtime.options import check_callbacks, check_id, check_tags, checked_count
-from runtime.prices import PriceTable
-from runtime.records import Record, fold, root_of
-from runtime.settling import check_decisions, end_without_running
+from runtime.journal.events import AnyEvent, Observer
+from runtime.journal.records import Record, fold, root_of
+from runtime.journal.settling import check_decisions, end_without_running
+from runtime.running.engine import open_engine
 from runtime.stores import open_store
 from runtime.stores.base import RUN_STATES, RunInfo, RunState
 from runtime.stores.checkpoints import Checkpointer
 from runtime.stores.mail import Endpoint, checked_endpoints
 from runtime.stores.reports import sum_usage
-from runtime.usage import UsageReport
 
 if TYPE_CHECKING:
     from runtime.runnable import Runnable

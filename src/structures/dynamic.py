@@ -9,12 +9,12 @@ from bricks import Brick
 from bricks.function_tools import tool_name
 from bricks.provider import Schema
 from bricks.tools import Tool
-from runtime.branches import Branches, Halt
+from runtime.checks import checked_count
+from runtime.concurrency.branches import Branches, Halt
+from runtime.data.values import Value, ValueType, copied
 from runtime.errors import ConfigError, InvalidValue, LimitReached
-from runtime.options import checked_count
-from runtime.result import OutputT
-from runtime.scope import Scope
-from runtime.values import Value, ValueType, copied
+from runtime.running.result import OutputT
+from runtime.running.scope import Scope
 from structures.graph import Edge
 from structures.nodes import NodeLike, OnError, collects, run_node
 from structures.patterns import add_each

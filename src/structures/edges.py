@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from runtime.data.values import Value
 from runtime.errors import LimitReached, root_cause
-from runtime.events import StructureDecided
-from runtime.invocation import Invocation
-from runtime.scope import Scope
-from runtime.values import Value
+from runtime.journal.events import StructureDecided
+from runtime.running.invocation import Invocation
+from runtime.running.scope import Scope
 from structures.graph import Edge, Node
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.errors import ConfigError
 from runtime.runnable import Runnable
-from runtime.signatures import ValueFunction
+from runtime.running.signatures import ValueFunction
 from structures.typecheck import check_inputs
 
 if TYPE_CHECKING:

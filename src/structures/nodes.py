@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from bricks.function_tools import tool_inside
+from runtime.data.values import Value, copied
 from runtime.errors import ConfigError
 from runtime.function import FunctionNode
-from runtime.invocation import Invocation
-from runtime.records import Record
+from runtime.journal.records import Record
 from runtime.runnable import Runnable
-from runtime.values import Value, copied
+from runtime.running.invocation import Invocation
 
 NodeLike = Runnable[Any] | Callable[..., Any]
 OnError = Literal["raise", "collect"]

@@ -7,12 +7,12 @@ from itertools import pairwise
 from typing import Any, Literal
 
 from bricks import Brick
+from runtime.checks import checked_count
+from runtime.data.values import Value
 from runtime.errors import ConfigError, InvalidValue
-from runtime.options import checked_count
 from runtime.runnable import Runnable
-from runtime.scope import Scope
-from runtime.signatures import ValueFunction
-from runtime.values import Value
+from runtime.running.scope import Scope
+from runtime.running.signatures import ValueFunction
 from structures.graph import Edge
 from structures.nodes import NodeLike, OnError, collects
 from structures.structure import Structure

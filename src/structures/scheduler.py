@@ -9,10 +9,10 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from runtime.branches import Branches
-from runtime.invocation import Invocation
-from runtime.records import Record
-from runtime.values import Value
+from runtime.concurrency.branches import Branches
+from runtime.data.values import Value
+from runtime.journal.records import Record
+from runtime.running.invocation import Invocation
 from structures.edges import decide
 from structures.graph import Edge, Loop, Plan
 from structures.nodes import run_node

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from runtime.budget import Budget
+from runtime.checks import checked_count
+from runtime.cost.budget import Budget
+from runtime.data.values import ANY, Value, ValueType
 from runtime.errors import BricksError, ConfigError
-from runtime.events import Shape
 from runtime.function import FunctionNode, name_of
-from runtime.options import checked_count
-from runtime.result import OutputT
+from runtime.journal.events import Shape
 from runtime.runnable import Runnable
-from runtime.scope import Scope
-from runtime.signatures import ValueFunction
-from runtime.values import ANY, Value, ValueType
+from runtime.running.result import OutputT
+from runtime.running.scope import Scope
+from runtime.running.signatures import ValueFunction
 from structures.graph import Edge, Plan
 from structures.mermaid import to_mermaid
 from structures.nodes import NodeLike, as_runnable

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError
 
+from runtime.data.values import ValueType
 from runtime.errors import ConfigError
-from runtime.values import ValueType
 
 if TYPE_CHECKING:
     from structures.graph import Edge, Plan

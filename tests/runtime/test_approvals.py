@@ -7,7 +7,8 @@ import pytest
 
 from bricks import tool
 from bricks.testing import call
-from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Untrusted, scope
+from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Untrusted
+from runtime.running import scope
 from structures import Structure, for_each, parallel, router, sequence
 from tests.support.scripts import calling, echo, of_type, scripted, tool_texts
 

@@ -27,7 +27,7 @@ def journal_on_the_same_clock(monkeypatch):
         def now(zone):
             return datetime(2026, 1, 1, tzinfo=zone) + timedelta(seconds=anyio.current_time())
 
-    for module in ("journal", "launch"):
+    for module in ("journal.journal", "running.launch"):
         monkeypatch.setattr(f"runtime.{module}.datetime", Clock)
 
 

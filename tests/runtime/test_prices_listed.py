@@ -7,7 +7,7 @@ import genai_prices
 import pytest
 
 from runtime import Usage, default_price_table
-from runtime.default_prices import price_steps
+from runtime.cost.default_prices import price_steps
 
 WEEKDAYS = [
     datetime(2025, 5, 1, 12, tzinfo=UTC),

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from bricks import Brick, File
 from bricks.testing import ScriptedProvider, call
 from runtime import ConfigError
-from runtime.event_schema import event_schema
-from runtime.redaction import compact, mask_secrets, redact
+from runtime.journal.event_schema import event_schema
+from runtime.watching.redaction import compact, mask_secrets, redact
 
 TAIL = "Ab3" * 12
 JWT = "eyJhbGciOiJIUzI1NiJ9" + ".eyJzdWIiOiIxIn0.c2lnbmF0dXJl"

@@ -25,4 +25,4 @@ def clock_at(moment):
         def now(zone):
             return datetime.fromisoformat(moment).astimezone(zone)
 
-    return patch("runtime.journal.datetime", Clock)
+    return patch("runtime.journal.journal.datetime", Clock)

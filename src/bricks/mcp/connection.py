@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import anyio
 
 from bricks.mcp.endpoints import Endpoint
+from runtime.concurrency.threads import Loop
 from runtime.errors import BricksError, describe, root_cause
-from runtime.threads import Loop
 
 if TYPE_CHECKING:
     from mcp import Client

@@ -5,7 +5,7 @@ from __future__ import annotations
 from base64 import b64decode
 from typing import TYPE_CHECKING, Any
 
-from runtime.files import MAX_FILE_BYTES, File
+from runtime.data.files import MAX_FILE_BYTES, File
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, ContentBlock

@@ -11,8 +11,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TextIO, cast
 from urllib.parse import parse_qsl, urlsplit
 
+from runtime.data.values import MAX_VALUE_BYTES
 from runtime.errors import BricksError, ConfigError, describe
-from runtime.values import MAX_VALUE_BYTES
 
 if TYPE_CHECKING:
     import httpx2

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from bricks.function_tools import tool_name
 from bricks.provider import Schema
 from bricks.tools import BadArguments, Tool, ToolOptions
-from runtime.scope import Scope
-from runtime.values import copied
+from runtime.data.values import copied
+from runtime.running.scope import Scope
 
 if TYPE_CHECKING:
     from mcp.types import Tool as ListedTool

@@ -13,8 +13,8 @@ from bricks.providers.history import AnsweredCall, paired, with_calls
 from bricks.providers.http import HTTPProvider
 from bricks.providers.strict_schemas import ANTHROPIC, asking_for, strict_schema
 from bricks.providers.wire import Json, encode
-from runtime.files import File
-from runtime.messages import Message
+from runtime.data.files import File
+from runtime.data.messages import Message
 
 DEFAULT_MAX_TOKENS = 16_384
 """The API requires a cap."""

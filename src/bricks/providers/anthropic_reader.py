@@ -10,8 +10,8 @@ from bricks.errors import ContextOverflowError, ServerError
 from bricks.provider import ModelReply
 from bricks.providers.reader import Reader, count, json_object, terms_in, text_of, tool_call, update_counts
 from bricks.providers.wire import Json, encode, well_formed
-from runtime.messages import FinishReason, ToolCall
-from runtime.usage import Usage
+from runtime.cost.usage import Usage
+from runtime.data.messages import FinishReason, ToolCall
 
 _FIELD_OF_DELTA = {
     "text_delta": "text",

@@ -13,7 +13,7 @@ from bricks.provider import ModelReply
 from bricks.providers import failures
 from bricks.providers.reader import MAX_TOOL_CALLS, Reader, openrouter_charge
 from bricks.providers.sse import EventSplitter
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.errors import ConfigError, describe
 
 MAX_BODY_BYTES = 32 * 2**20

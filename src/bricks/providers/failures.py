@@ -16,7 +16,7 @@ from bricks.errors import (
     RefusalError,
     ServerError,
 )
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.retry_after import seconds_to_wait
 
 _MAX_SEARCHED_CHARS = 8000

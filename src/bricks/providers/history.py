@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bricks.providers.wire import Json, encode
-from runtime.messages import Message, ToolCall
+from runtime.data.messages import Message, ToolCall
 
 _NO_RESULT = Message(role="tool", text="The call was interrupted and has no result.", is_error=True)
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")

@@ -13,8 +13,8 @@ from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.providers.endpoint import Endpoint
 from bricks.providers.reader import Reader
 from bricks.providers.wire import Json, encode, merged
+from runtime.data.messages import Message
 from runtime.errors import ConfigError
-from runtime.messages import Message
 
 if TYPE_CHECKING:
     import httpx2

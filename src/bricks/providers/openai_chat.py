@@ -11,8 +11,8 @@ from bricks.providers.http import HTTPProvider
 from bricks.providers.openai_chat_reader import ChatReader
 from bricks.providers.strict_schemas import asking_for, openai_format
 from bricks.providers.wire import Json, data_url, file_name
-from runtime.files import File
-from runtime.messages import Message
+from runtime.data.files import File
+from runtime.data.messages import Message
 
 _OPENAI_ID = re.compile(r".{1,40}")
 _ANY_ID = re.compile(r".+")

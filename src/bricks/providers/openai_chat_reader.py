@@ -11,8 +11,8 @@ from bricks.errors import ServerError
 from bricks.provider import ModelReply
 from bricks.providers.reader import Reader, json_object, openai_usage, terms_in, text_of, tool_call, update_counts
 from bricks.providers.wire import Json, encode, well_formed
-from runtime.messages import FinishReason
-from runtime.usage import Usage
+from runtime.cost.usage import Usage
+from runtime.data.messages import FinishReason
 
 _REASONING = ("reasoning_content", "reasoning")
 _CUT_OFF = re.compile(r"length|max_tokens|max_output|context")

@@ -11,8 +11,8 @@ from bricks.providers.http import HTTPProvider
 from bricks.providers.openai_responses_reader import ResponsesReader
 from bricks.providers.strict_schemas import openai_format
 from bricks.providers.wire import Json, data_url, file_name
-from runtime.files import File
-from runtime.messages import Message
+from runtime.data.files import File
+from runtime.data.messages import Message
 
 _VALID_ID = re.compile(r".{1,64}")
 

@@ -6,8 +6,8 @@ from bricks.errors import ServerError
 from bricks.provider import ModelReply
 from bricks.providers.reader import Reader, openai_usage, terms_in, text_of, tool_call
 from bricks.providers.wire import Json, well_formed
-from runtime.messages import FinishReason, ToolCall
-from runtime.usage import Usage
+from runtime.cost.usage import Usage
+from runtime.data.messages import FinishReason, ToolCall
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _FROM_THE_CALL = ("call_id", "name", "arguments", "status")

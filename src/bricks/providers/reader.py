@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from bricks.provider import ModelReply
 from bricks.providers.wire import Json, encode, well_formed
-from runtime import jsontext
-from runtime.messages import ToolCall
-from runtime.money import EXACT
-from runtime.usage import Usage
+from runtime.cost.money import EXACT
+from runtime.cost.usage import Usage
+from runtime.data import jsontext
+from runtime.data.messages import ToolCall
 
 MAX_TOOL_CALLS = 1024
 _TERMS = ("service_tier", "speed", "inference_geo")

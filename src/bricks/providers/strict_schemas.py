@@ -8,7 +8,7 @@ from typing import Any
 
 from bricks.provider import Schema
 from bricks.providers.wire import Json, encode
-from runtime import jsontext
+from runtime.data import jsontext
 
 _EVERYWHERE = frozenset({"type", "enum", "const", "description", "title", "required"})
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")

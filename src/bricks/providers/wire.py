@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from runtime.files import File
+from runtime.data.files import File
 
 Json = dict[str, Any]
 

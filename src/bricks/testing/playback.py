@@ -7,8 +7,8 @@ import re
 import anyio.lowlevel
 
 from bricks.provider import ModelReply, ModelRequest
-from runtime.money import ZERO
-from runtime.prices import Price
+from runtime.cost.money import ZERO
+from runtime.cost.prices import Price
 
 FREE = Price(input=0, output=0)
 

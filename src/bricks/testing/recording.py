@@ -11,9 +11,8 @@ from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.testing.fixture_files import json_values, read_file, validated
 from bricks.testing.playback import FREE, replay
 from bricks.testing.steps import RecordedRequest, RecordedStep
-from runtime.courier import logger
-from runtime.errors import ConfigError
-from runtime.signatures import resolved
+from runtime.errors import ConfigError, logger
+from runtime.running.signatures import resolved
 
 Fixture = RecordedStep | Mapping[str, Any] | str | bytes
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from bricks.provider import ModelReply, ModelRequest, Provider
 from bricks.testing.playback import FREE, deliver
+from runtime.cost.usage import Usage
+from runtime.data.jsontext import as_text
+from runtime.data.messages import ToolCall, build
+from runtime.data.values import ANY, is_flat
 from runtime.errors import ConfigError
-from runtime.jsontext import as_text
-from runtime.messages import ToolCall, build
-from runtime.usage import Usage
-from runtime.values import ANY, is_flat
 
 
 def call(tool_name: str, /, **arguments: Any) -> ToolCall:

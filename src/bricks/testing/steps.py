@@ -10,8 +10,8 @@ from hashlib import sha256
 from typing import Any, Literal, Self
 
 from bricks.provider import ModelReply, ModelRequest
-from runtime.messages import Frozen, Message, Role
-from runtime.values import copied
+from runtime.data.messages import Frozen, Message, Role
+from runtime.data.values import copied
 
 VERSION: Literal[1] = 1
 

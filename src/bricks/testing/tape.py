@@ -14,8 +14,8 @@ from bricks import errors
 from bricks.provider import ModelReply, ModelRequest
 from bricks.testing.fixture_files import json_values, read_file, validated
 from bricks.testing.steps import RecordedMessage, RecordedRequest
+from runtime.data.messages import Frozen, Message
 from runtime.errors import ConfigError, describe
-from runtime.messages import Frozen, Message
 from runtime.stores.checkpointers import write_atomically
 
 _ERRORS = {

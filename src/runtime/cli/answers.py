@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from runtime import jsontext
 from runtime.approvals import ApprovalRequest, Completed, Edit
 from runtime.cli.options import parse_json
+from runtime.data import jsontext
 from runtime.errors import ConfigError
 
 

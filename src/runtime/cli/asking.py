@@ -13,8 +13,8 @@ from runtime.approvals import ApprovalRequest, Decision, Deny
 from runtime.cli.answers import completed, edited
 from runtime.cli.hints import describe_request
 from runtime.cli.screen import Screen
+from runtime.concurrency.threads import call_in_thread
 from runtime.errors import ConfigError
-from runtime.threads import call_in_thread
 
 _CHOICES = {
     "approval": "Approve? [y]es, [n]o REASON, [e]dit, [l]ater: ",

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import anyio
 import typer
 
+from runtime.checks import check_id, check_tags
 from runtime.cli.options import StoreOption, parse_tags, store_location
 from runtime.cli.streams import claim_stdout
-from runtime.default_prices import default_price_table, price_steps
+from runtime.cost.default_prices import default_price_table, price_steps
+from runtime.cost.prices import checked_key, listed_price
 from runtime.errors import ConfigError, NotFound
-from runtime.options import check_id, check_tags
-from runtime.prices import checked_key, listed_price
 from runtime.stores import open_store
 from runtime.stores.locations import is_missing
 from runtime.stores.periods import parse_moment
@@ -153,7 +153,7 @@ def _tariff(model: str | None, prices: Path | None) -> Tariff | None:
         if prices is not None:
             raise ConfigError("--prices goes with --reprice here. A stored call keeps the price that it was billed at.")
         return None
-    from runtime.price_files import load_prices
+    from runtime.cost.price_files import load_prices
 
     label = checked_key(model)
     if price := listed_price(load_prices(prices) if prices else {}, label):

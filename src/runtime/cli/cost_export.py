@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import Any
 
 from runtime.cli.cost_tree import one_line
-from runtime.money import plain
+from runtime.cost.money import plain
+from runtime.cost.usage import Tally
 from runtime.stores.reports import Group
-from runtime.usage import Tally
 
 REPORT_VERSION = 1
 

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from runtime.cli.cost_layout import Columns, Line
 from runtime.cli.text import counted, printable
-from runtime.money import EXACT, plain
-from runtime.usage import Tally, Totals, UsageReport
+from runtime.cost.money import EXACT, plain
+from runtime.cost.usage import Tally, Totals, UsageReport
 
 MAX_CHILDREN = 500
 """Rows shown below one row. The rest are summed into one more."""

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from runtime import launch
 from runtime.cli import exits
 from runtime.cli.signals import catch_signals
 from runtime.cli.state import FinalState, StoredRun
 from runtime.errors import StoreError
-from runtime.options import Options
-from runtime.team import members
+from runtime.running import launch
+from runtime.running.options import Options
+from runtime.running.team import members
 
 if TYPE_CHECKING:
     from runtime.cli.hints import Hints
     from runtime.cli.session import Session
-    from runtime.events import RunEvent
+    from runtime.journal.events import RunEvent
     from runtime.runnable import Runnable
 
 _POLL_SECONDS = 0.1

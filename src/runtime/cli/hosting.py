@@ -23,10 +23,10 @@ from runtime.cli.session import Session
 from runtime.cli.state import FinalState, StoredRun
 from runtime.cli.streams import claim_stdout
 from runtime.cli.text import brief, counted, duration, printable
-from runtime.events import RunEvent
-from runtime.launch import new_run_id
-from runtime.options import Options
+from runtime.journal.events import RunEvent
 from runtime.runnable import Runnable
+from runtime.running.launch import new_run_id
+from runtime.running.options import Options
 from runtime.runtime import Runtime
 from runtime.stores.locations import from_anywhere
 

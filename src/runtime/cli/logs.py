@@ -9,8 +9,7 @@ from textwrap import indent
 from runtime.cli.exits import explain, users_frames
 from runtime.cli.screen import Line, Screen
 from runtime.cli.text import brief
-from runtime.courier import logger
-from runtime.errors import BricksError, describe, root_cause
+from runtime.errors import BricksError, describe, logger, root_cause
 
 _REMEMBERED = 1000
 _TRACEBACK_CHARS = 20_000

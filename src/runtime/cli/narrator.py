@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from runtime import events
 from runtime.cli.cost_tree import format_cost
 from runtime.cli.screen import Footer, Line, Mark, mark_of
 from runtime.cli.state import FinalState
 from runtime.cli.text import as_call, brief, counted, duration
-from runtime.events import RunEvent
-from runtime.usage import Tally
+from runtime.cost.usage import Tally
+from runtime.journal import events
+from runtime.journal.events import RunEvent
 
 Manner = Literal["terminal", "log", "timeline"]
 """Streamed text passes through a terminal's footer and gets lines of its own in a log. A timeline has clock times."""

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.errors import ConfigError
 
 DEFAULT_STORE = ".bricks/runs.db"

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from runtime.cli.state import FinalState
-from runtime.event_schema import event_schema, schema_of
+from runtime.journal.event_schema import event_schema, schema_of
 
 
 def write_schemas(folder: Path) -> None:

@@ -24,13 +24,13 @@ from runtime.cli.signals import catch_signals
 from runtime.cli.state import FinalState, StoredRun
 from runtime.cli.streams import claim_stdout, has_reader
 from runtime.cli.text import printable, without_passwords
+from runtime.concurrency.threads import threads_left_running
 from runtime.errors import BricksError, RunCancelled, RunError, describe, root_cause
-from runtime.events import RunEvent
-from runtime.options import Options
-from runtime.result import RunResult
+from runtime.journal.events import RunEvent
 from runtime.runnable import Runnable
-from runtime.team import members
-from runtime.threads import threads_left_running
+from runtime.running.options import Options
+from runtime.running.result import RunResult
+from runtime.running.team import members
 
 Work = Callable[[Options], Awaitable[RunResult[Any]]]
 

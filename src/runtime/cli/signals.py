@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from runtime.threads import Loop
+from runtime.concurrency.threads import Loop
 
 _ECHO_SECONDS = 0.5
 """Wrappers such as `timeout` pass on a signal that the process group got too. That is not a second request."""

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from typing import Any, Self
 
 from runtime.approvals import ApprovalRequest
-from runtime.events import Opening, RunEvent, RunQueued, RunResume
-from runtime.messages import Frozen, Message
-from runtime.records import Record, fold, root_of
+from runtime.cost.usage import Totals, UsageReport
+from runtime.data.messages import Frozen, Message
+from runtime.journal.events import Opening, RunEvent, RunQueued, RunResume
+from runtime.journal.records import Record, fold, root_of
 from runtime.runtime import Runtime
 from runtime.stores.base import RunState
-from runtime.usage import Totals, UsageReport
 
 
 class UsageState(Frozen):

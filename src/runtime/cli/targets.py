@@ -37,7 +37,7 @@ class Target:
             store = store_location(store)
         prices = None
         if "prices" in self.origin:
-            from runtime.price_files import load_prices
+            from runtime.cost.price_files import load_prices
 
             try:
                 prices = load_prices(self.origin["prices"])

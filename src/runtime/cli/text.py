@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.stores import locations
 
 # Controls, line and direction overrides, lone surrogates and invisible tags: all that can move, hide or reorder text.

@@ -13,10 +13,10 @@ import anyio.to_thread
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from runtime import jsontext
-from runtime.budget import Budget
-from runtime.options import check_budget, check_id, check_tags
-from runtime.signatures import resolved
+from runtime.checks import check_id, check_tags
+from runtime.cost.budget import Budget, check_budget
+from runtime.data import jsontext
+from runtime.running.signatures import resolved
 
 
 class Caller(TypedDict, total=False):

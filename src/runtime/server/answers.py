@@ -9,9 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from runtime import jsontext
-from runtime.courier import logger
-from runtime.errors import ConfigError, InvalidValue, NotFound, RunBusy, StoreError
+from runtime.data import jsontext
+from runtime.errors import ConfigError, InvalidValue, NotFound, RunBusy, StoreError, logger
 
 _STATUSES = {ConfigError: 400, InvalidValue: 400, NotFound: 404, RunBusy: 409, ClientDisconnect: 400}
 

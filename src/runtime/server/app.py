@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Message, Receive, Scope, Send
 
-from runtime.options import check_callbacks, checked_count
+from runtime.checks import check_callbacks, checked_count
 from runtime.runnable import Runnable
 from runtime.runtime import Runtime
 from runtime.server.access import Authorize, admit

@@ -9,14 +9,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from runtime.cli.state import FinalState
+from runtime.cost.usage import Totals
 from runtime.errors import NotFound
-from runtime.events import Opening
-from runtime.records import Record, fold, root_of
+from runtime.journal.events import Opening
+from runtime.journal.records import Record, fold, root_of
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.database import Connection
 from runtime.stores.reports import SUMS, Group, Selection, group_calls, tally_of
 from runtime.stores.sql import SqlStore
-from runtime.usage import Totals
 
 _HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE run = runs.key AND tags.name = ? AND value = ?)"
 

@@ -9,8 +9,7 @@ from contextvars import Context
 import anyio
 from anyio.abc import TaskGroup
 
-from runtime.courier import logger
-from runtime.errors import BricksError
+from runtime.errors import BricksError, logger
 
 Work = Callable[[bool], Awaitable[None]]
 """Works until it is cancelled or, if it is told so, until it is idle."""

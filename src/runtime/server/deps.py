@@ -8,14 +8,13 @@ from typing import Any
 
 import anyio
 
-from runtime.courier import logger
-from runtime.errors import ConfigError
+from runtime.errors import ConfigError, logger
 from runtime.runnable import Runnable
+from runtime.running.worker import Worker
 from runtime.runtime import Runtime
 from runtime.server.access import call_back
 from runtime.stores.base import Ready
 from runtime.stores.database import Connection
-from runtime.worker import Worker
 
 RestoreDeps = Callable[[Mapping[str, str]], Any]
 

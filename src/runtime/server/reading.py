@@ -10,8 +10,8 @@ from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from runtime.checks import MAX_TAGS, check_tags
 from runtime.errors import list_problems
-from runtime.options import MAX_TAGS, check_tags
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 SILENCE_SECONDS = 30

@@ -9,14 +9,14 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 
 from runtime.errors import ConfigError
-from runtime.events import Opening
+from runtime.journal.events import Opening
 from runtime.runnable import Runnable
+from runtime.running.team import check_team
 from runtime.runtime import Runtime
 from runtime.server.access import Access
 from runtime.server.catalog import Catalog, Entry, opening_of
 from runtime.server.deps import Loan
 from runtime.stores.sql import SqlStore
-from runtime.team import check_team
 
 if TYPE_CHECKING:
     from runtime.webhooks import Hook

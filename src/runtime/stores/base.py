@@ -10,15 +10,15 @@ from typing import Literal, NamedTuple, TypeVar, get_args
 import anyio
 
 from runtime.approvals import Verdict
-from runtime.emitter import Emitted
+from runtime.data.messages import Frozen
 from runtime.errors import ConfigError, RunBusy, RunExists
-from runtime.events import Opening, RunEvent, Status
-from runtime.journal import Journal
-from runtime.messages import Frozen
-from runtime.records import fold, root_of
-from runtime.settling import record_verdicts
+from runtime.journal.events import Opening, RunEvent, Status
+from runtime.journal.journal import Journal
+from runtime.journal.records import fold, root_of
+from runtime.journal.settling import record_verdicts
 from runtime.stores.database import Connection, Database
 from runtime.stores.mail import Mail
+from runtime.watching.emitter import Emitted
 
 T = TypeVar("T")
 

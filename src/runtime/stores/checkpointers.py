@@ -10,7 +10,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.stores.checkpoints import CheckpointState
 
 

@@ -8,13 +8,13 @@ from typing import Any, Protocol, runtime_checkable
 import anyio
 from pydantic import ValidationError, computed_field, model_validator
 
-from runtime import jsontext
+from runtime.data import jsontext
+from runtime.data.messages import Frozen, Message
 from runtime.errors import BricksError, ConfigError, NotFound, StoreError, describe, list_problems
-from runtime.events import FORMAT_VERSION, Opening, RunEvent, Status, StoredEvent
-from runtime.journal import Journal
-from runtime.messages import Frozen, Message
-from runtime.records import fold
-from runtime.settling import record_verdicts
+from runtime.journal.events import FORMAT_VERSION, Opening, RunEvent, Status, StoredEvent
+from runtime.journal.journal import Journal
+from runtime.journal.records import fold
+from runtime.journal.settling import record_verdicts
 from runtime.stores.base import Purpose, Store, refuse_epoch, run_busy, run_exists
 from runtime.stores.integrity import check_sequence, check_version
 

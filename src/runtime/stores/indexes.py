@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from decimal import Decimal
 
-from runtime.events import (
+from runtime.cost.money import EXACT, PLACES
+from runtime.cost.usage import Usage
+from runtime.journal.events import (
     ApprovalResolved,
     ModelEnd,
     ModelError,
@@ -15,9 +17,7 @@ from runtime.events import (
     RunQueued,
     RunResume,
 )
-from runtime.money import EXACT, PLACES
 from runtime.stores.database import Connection
-from runtime.usage import Usage
 
 TOKEN_COLUMNS = tuple(Usage.model_fields)
 _ATTOS_IN_A_NANO = 10**9

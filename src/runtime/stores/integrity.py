@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime.errors import StoreError
-from runtime.events import FORMAT_VERSION, Opening, RunEvent
+from runtime.journal.events import FORMAT_VERSION, Opening, RunEvent
 
 
 def check_version(version: int, what: str) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from runtime.concurrency.threads import Loop
 from runtime.stores.database import Connection
-from runtime.threads import Loop
 
 T = TypeVar("T")
 

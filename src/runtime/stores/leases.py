@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from runtime.journal import Journal
+from runtime.journal.journal import Journal
 from runtime.stores.database import Connection
 
 _CHECK_SECONDS = 0.5

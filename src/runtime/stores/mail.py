@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from runtime.errors import ConfigError
 
 if TYPE_CHECKING:
-    from runtime.emitter import Emitted
-    from runtime.events import RunEvent
+    from runtime.journal.events import RunEvent
     from runtime.runnable import Runnable
     from runtime.stores.database import Database
     from runtime.stores.outbox import Letter
+    from runtime.watching.emitter import Emitted
 
 
 class Mail(Protocol):

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
-from runtime.budget import Account, Budget, Grant, Need, Spend, grant
-from runtime.conversation import Turn
+from runtime.cost.budget import Account, Budget, Grant, Need, Spend, grant
 from runtime.errors import NotFound
-from runtime.events import Opening, RunEvent
-from runtime.journal import Journal
-from runtime.records import fold, root_of
+from runtime.journal.conversation import Turn
+from runtime.journal.events import Opening, RunEvent
+from runtime.journal.journal import Journal
+from runtime.journal.records import fold, root_of
 from runtime.stores.base import Purpose, Store, conversation_busy, refuse_epoch, run_busy, run_exists
 
 _lock = threading.Lock()

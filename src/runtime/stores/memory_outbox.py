@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from runtime.events import Opening, RunEvent
-from runtime.journal import Journal
+from runtime.journal.events import Opening, RunEvent
+from runtime.journal.journal import Journal
 from runtime.stores.base import Purpose, Store
 from runtime.stores.database import Connection
 from runtime.stores.mail import Mail

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
-from runtime.messages import Frozen
+from runtime.data.messages import Frozen
 from runtime.stores.database import Connection
 from runtime.stores.dialect import lock
 

@@ -10,15 +10,15 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from runtime.cost.money import EXACT
+from runtime.cost.prices import Price
+from runtime.cost.usage import Tally, Usage, UsageReport
 from runtime.errors import ConfigError, NotFound
-from runtime.money import EXACT
-from runtime.prices import Price
 from runtime.stores import periods
 from runtime.stores.base import RunInfo, RunState
 from runtime.stores.database import Connection
 from runtime.stores.dialect import dialect
 from runtime.stores.indexes import TOKEN_COLUMNS, join_cost
-from runtime.usage import Tally, Usage, UsageReport
 
 DIMENSIONS = ("brick", "model", "run", "day", "month", "tag:NAME")
 SUMS = "COUNT(*), COUNT(cost_nanos), SUM(cost_nanos), SUM(cost_attos), " + ", ".join(

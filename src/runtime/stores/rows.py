@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from runtime import jsontext
-from runtime.events import EVENT_CLASSES, RunEvent
+from runtime.data import jsontext
+from runtime.journal.events import EVENT_CLASSES, RunEvent
 
 LARGE = 4096
 _IN_COLUMNS = {"type", "run_id", "seq"}

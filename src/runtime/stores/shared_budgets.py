@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 
-from runtime.budget import Account, Budget, Grant, Need, Spend, grant
+from runtime.cost.budget import Account, Budget, Grant, Need, Spend, grant
 from runtime.stores.database import Connection
 from runtime.stores.dialect import lock
 

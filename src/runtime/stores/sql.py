@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from runtime import jsontext
 from runtime.approvals import Verdict
-from runtime.conversation import Turn
-from runtime.emitter import Emitted
+from runtime.data import jsontext
 from runtime.errors import NotFound, StoreError
-from runtime.events import Opening, RunEvent
-from runtime.journal import Journal
+from runtime.journal.conversation import Turn
+from runtime.journal.events import Opening, RunEvent
+from runtime.journal.journal import Journal
 from runtime.stores import outbox, reports
 from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists
 from runtime.stores.database import Connection, Database
@@ -24,6 +23,7 @@ from runtime.stores.leases import Leases, release
 from runtime.stores.rows import Row, from_row, part_reader
 from runtime.stores.sql_journal import Batch, SqlJournal
 from runtime.stores.turns import OTHER_TURN, earlier_turns, lock_conversation, take_turn
+from runtime.watching.emitter import Emitted
 
 T = TypeVar("T")
 

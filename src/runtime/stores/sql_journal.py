@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from runtime import jsontext
-from runtime.budget import Budget, Grant, Need, Spend
+from runtime.cost.budget import Budget, Grant, Need, Spend
+from runtime.data import jsontext
 from runtime.errors import RunBusy
-from runtime.events import RunEvent
-from runtime.journal import Journal
+from runtime.journal.events import RunEvent
+from runtime.journal.journal import Journal
 from runtime.stores import outbox, shared_budgets
 from runtime.stores.database import Connection, Database
 from runtime.stores.dialect import dialect

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from runtime.errors import StoreError
-from runtime.events import FORMAT_VERSION
+from runtime.journal.events import FORMAT_VERSION
 from runtime.stores.integrity import check_version
 from runtime.stores.schema import TABLES
 from runtime.stores.webhook_tables import WEBHOOK_TABLES

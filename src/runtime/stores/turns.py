@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from runtime import jsontext
-from runtime.conversation import Turn
+from runtime.data import jsontext
 from runtime.errors import StoreError
+from runtime.journal.conversation import Turn
 from runtime.stores.base import conversation_busy
 from runtime.stores.database import Connection
 from runtime.stores.dialect import lock

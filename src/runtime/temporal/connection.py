@@ -13,8 +13,8 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
+from runtime.checks import check_id
 from runtime.errors import ConfigError, StoreError
-from runtime.options import check_id
 
 _CONNECT_SECONDS = 10
 _SETTINGS = "Check the TEMPORAL_* variables and the profile in temporal.toml."

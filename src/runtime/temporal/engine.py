@@ -12,17 +12,16 @@ from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.service import RPCError
 
-from runtime.courier import logger
-from runtime.engine import Engine
-from runtime.errors import BricksError, StoreError
-from runtime.events import Opening
+from runtime.errors import BricksError, StoreError, logger
+from runtime.journal.events import Opening
+from runtime.running.engine import Engine
 from runtime.temporal import connection, thread
 from runtime.temporal.workflow import SILENCE, WAKE, WORKFLOW
 
 if TYPE_CHECKING:
     from runtime.runnable import Runnable
+    from runtime.running.worker import Worker
     from runtime.runtime import Runtime
-    from runtime.worker import Worker
 
 CALL_SECONDS = 2
 """How long a caller waits for Temporal to take note. The sender of a hook may give up after three."""

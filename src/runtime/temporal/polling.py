@@ -15,11 +15,11 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from runtime.errors import StoreError
+from runtime.running.worker import RETRY_SECONDS
 from runtime.temporal import thread
 from runtime.temporal.connection import reason
 from runtime.temporal.slots import SharedSlots
 from runtime.temporal.workflow import ACTIVITY, SILENCE, RunWorkflow
-from runtime.worker import RETRY_SECONDS
 
 _HEARTBEAT = timedelta(seconds=1)
 _PASS_ON = timedelta(seconds=0.1)

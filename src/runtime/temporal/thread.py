@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from runtime.threads import Loop
+from runtime.concurrency.threads import Loop
 
 T = TypeVar("T")
 

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from runtime.branches import Branches
-from runtime.courier import logger
-from runtime.errors import NotFound, RunBusy, RunError, StoreError
-from runtime.events import ModelFinish, RunFinish, RunResume, RunStart, ToolError, ToolResult
-from runtime.journal import Journal
+from runtime.concurrency.branches import Branches
+from runtime.concurrency.threads import Loop
+from runtime.errors import NotFound, RunBusy, RunError, StoreError, logger
+from runtime.journal.events import ModelFinish, RunFinish, RunResume, RunStart, ToolError, ToolResult
+from runtime.journal.journal import Journal
+from runtime.running.worker import MAX_CRASHES, SUSPECT_CRASHES, Worker
 from runtime.stores.base import Ready, run_busy
 from runtime.temporal.polling import Attempt, Pollers
-from runtime.threads import Loop
-from runtime.worker import MAX_CRASHES, SUSPECT_CRASHES, Worker
 
 if TYPE_CHECKING:
     from runtime.runnable import Runnable

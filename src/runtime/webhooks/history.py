@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import get_args
 
+from runtime.checks import check_id, check_tags, checked_count
 from runtime.errors import ConfigError, NotFound
-from runtime.options import check_id, check_tags, checked_count
 from runtime.runtime import Runtime
 from runtime.stores import outbox
 from runtime.stores.database import Database

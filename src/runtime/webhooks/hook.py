@@ -11,14 +11,14 @@ from typing import Any
 import anyio
 import anyio.to_thread
 
-from runtime import launch
-from runtime.courier import logger
-from runtime.emitter import Emitted
-from runtime.errors import ConfigError, InvalidValue, StoreError
-from runtime.options import Options, check_callbacks
+from runtime.checks import check_callbacks
+from runtime.data.values import Untrusted
+from runtime.errors import ConfigError, InvalidValue, StoreError, logger
 from runtime.runnable import Runnable
+from runtime.running import launch
+from runtime.running.options import Options
 from runtime.runtime import Runtime
-from runtime.values import Untrusted
+from runtime.watching.emitter import Emitted
 from runtime.webhooks.payloads import is_form
 from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, SchemeName, json_response, open_scheme
 from runtime.webhooks.secrets import Secrets

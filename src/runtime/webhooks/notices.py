@@ -9,13 +9,22 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, get_args
 
-from runtime import jsontext
-from runtime.courier import logger
-from runtime.emitter import Emitted
-from runtime.events import AppEvent, ApprovalRequested, Opening, RunEvent, RunFinish, RunQueued, RunResume, Status
-from runtime.records import fold, root_of
-from runtime.redaction import compact, mask_secrets
+from runtime.data import jsontext
+from runtime.errors import logger
+from runtime.journal.events import (
+    AppEvent,
+    ApprovalRequested,
+    Opening,
+    RunEvent,
+    RunFinish,
+    RunQueued,
+    RunResume,
+    Status,
+)
+from runtime.journal.records import fold, root_of
 from runtime.stores.outbox import Letter
+from runtime.watching.emitter import Emitted
+from runtime.watching.redaction import compact, mask_secrets
 
 if TYPE_CHECKING:
     from runtime.webhooks.webhook import Webhook

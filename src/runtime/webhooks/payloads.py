@@ -6,7 +6,7 @@ import math
 from typing import Any
 from urllib.parse import parse_qsl
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.errors import InvalidValue
 
 MAX_DEPTH = 100

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.errors import BricksError, ConfigError, InvalidValue
 from runtime.webhooks.payloads import read_payload
 from runtime.webhooks.secrets import Secrets, challenge_response, mac, standard_keys, standard_signature, text_keys

@@ -14,11 +14,11 @@ from weakref import WeakSet, ref
 
 import anyio
 
-from runtime.emitter import Emitted, Emitter
-from runtime.events import RunEvent
+from runtime.journal.events import RunEvent
+from runtime.running.team import members
 from runtime.stores.database import Database
 from runtime.stores.outbox import Letter
-from runtime.team import members
+from runtime.watching.emitter import Emitted, Emitter
 from runtime.webhooks.notices import letters_for, letters_outside_a_run
 from runtime.webhooks.shift import Shift
 

@@ -16,12 +16,11 @@ from weakref import ref
 import anyio
 from anyio.abc import TaskGroup
 
-from runtime.courier import logger
-from runtime.errors import StoreError
+from runtime.concurrency.threads import Loop
+from runtime.errors import StoreError, logger
 from runtime.stores import outbox
 from runtime.stores.database import Connection, Database
 from runtime.stores.outbox import Attempt, Letter, Taken
-from runtime.threads import Loop
 
 if TYPE_CHECKING:
     from runtime.webhooks.sender import Sender

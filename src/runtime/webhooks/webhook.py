@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable, Sequence
 from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
-from runtime.emitter import MAX_EVENT_NAME, matches
+from runtime.checks import checked_seconds
 from runtime.errors import ConfigError
-from runtime.options import checked_seconds
 from runtime.stores.database import Database
 from runtime.stores.mail import Mail
+from runtime.watching.emitter import MAX_EVENT_NAME, matches
 from runtime.webhooks.secrets import Secrets, standard_keys, standard_signature
 from runtime.webhooks.sender import Sender
 

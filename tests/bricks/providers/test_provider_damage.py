@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from bricks.providers import ProviderError
 from runtime import Message, Usage
-from runtime.messages import ProviderState
+from runtime.data.messages import ProviderState
 from tests.support.model_server import PROVIDERS, Say, check_history, render, sse
 from tests.support.provider_calls import read
 

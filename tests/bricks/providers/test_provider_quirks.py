@@ -6,7 +6,7 @@ import pytest
 
 from bricks import Brick
 from runtime import Message, ToolCall
-from runtime.messages import ProviderState
+from runtime.data.messages import ProviderState
 from tests.support.model_server import Raw, Say, render, stream
 from tests.support.provider_calls import complete, run
 

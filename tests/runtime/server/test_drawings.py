@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from bricks import Brick
 from bricks.testing import ScriptedProvider, call
-from runtime.records import fold, root_of
+from runtime.journal.records import fold, root_of
 from runtime.server.pages.graph import Link, Node, team_graph
 from runtime.server.pages.layout import lay_out
 from runtime.server.pages.timeline import Timeline

@@ -102,8 +102,8 @@ team().run_sync("go", runtime=runtime, run_id="r")
 async def test_a_higher_epoch_takes_a_frozen_owners_run_and_that_one_stops_when_it_wakes(database):
     program = """
 import anyio
-from runtime import launch
-from runtime.options import Options
+from runtime.running import launch
+from runtime.running.options import Options
 async def main():
     await team().submit("go", runtime=runtime, run_id="r")
     await launch.resume(team(), await runtime._store.claim("r", epoch=1), Options(), runtime)

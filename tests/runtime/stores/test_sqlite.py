@@ -12,7 +12,8 @@ import anyio
 import pytest
 
 from bricks.testing import call
-from runtime import RunFailed, Runtime, StoreError, worker
+from runtime import RunFailed, Runtime, StoreError
+from runtime.running import worker
 from runtime.stores import sqlite_file
 from tests.support.scripts import calling, echo, scripted, until
 from tests.support.store_processes import process, team

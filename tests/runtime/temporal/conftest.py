@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runtime import Runtime
-from runtime.threads import block_on
+from runtime.concurrency.threads import block_on
 from tests.support import fleet_teams
 from tests.support.cli import bricks, effects, wait_until
 from tests.support.postgres import shared_server

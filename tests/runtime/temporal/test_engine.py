@@ -13,8 +13,9 @@ from pathlib import Path
 import anyio
 import pytest
 
-from runtime import Budget, Runtime, launch
-from runtime.options import Options
+from runtime import Budget, Runtime
+from runtime.running import launch
+from runtime.running.options import Options
 from runtime.temporal import worker
 from runtime.webhooks import Webhook
 from structures import Structure

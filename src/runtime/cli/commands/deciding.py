@@ -19,7 +19,7 @@ from runtime.cli.modes.base import ModeFlags
 from runtime.cli.streams import claim_stdout
 from runtime.cli.text import as_call, brief, printable
 from runtime.errors import BricksError, ConfigError, NotFound, RunBusy
-from runtime.events import ApprovalRequested, ApprovalResolved
+from runtime.journal.events import ApprovalRequested, ApprovalResolved
 
 RequestArgument = Annotated[
     str | None, typer.Argument(metavar="[APPROVAL_ID]", help="The request. May be left out if only one waits.")

@@ -16,7 +16,7 @@ from runtime.cli.modes.machine import json_line
 from runtime.cli.streams import claim_stdout
 from runtime.cli.text import columns, counted, printable
 from runtime.errors import ConfigError
-from runtime.events import Status
+from runtime.journal.events import Status
 from runtime.runtime import Runtime
 from runtime.stores import locations
 from runtime.stores.base import RunInfo, RunState

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, get_origin
 import anyio
 import typer
 
-from runtime.budget import Budget
 from runtime.cli import options as flag
 from runtime.cli.finding import FoundRun
 from runtime.cli.hints import Hints
 from runtime.cli.modes.base import ModeFlags
 from runtime.cli.state import has_location
 from runtime.cli.targets import load_target
+from runtime.cost.budget import Budget
+from runtime.data.values import MAX_VALUE_BYTES
 from runtime.errors import ConfigError
-from runtime.launch import new_run_id
-from runtime.options import Options
-from runtime.values import MAX_VALUE_BYTES
+from runtime.running.launch import new_run_id
+from runtime.running.options import Options
 
 if TYPE_CHECKING:
     from runtime.cli.session import Session

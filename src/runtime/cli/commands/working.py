@@ -15,10 +15,10 @@ from runtime.cli import options as flag
 from runtime.cli.signals import catch_signals
 from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
-from runtime.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
+from runtime.concurrency.threads import threads_left_running
+from runtime.journal.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
 from runtime.runtime import Runtime
 from runtime.stores import locations
-from runtime.threads import threads_left_running
 
 if TYPE_CHECKING:
     from runtime.cli.screen import Screen
@@ -42,7 +42,7 @@ def worker(
     """
     from runtime.cli.logs import show_logs
     from runtime.cli.screen import Screen
-    from runtime.team import check_team
+    from runtime.running.team import check_team
 
     claim_stdout()
     screen = Screen(sys.stderr)

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.state import FinalState
 from runtime.cli.streams import Pump
-from runtime.redaction import redact, secret_patterns
+from runtime.watching.redaction import redact, secret_patterns
 
 PROTOCOL_VERSION = 1
 _SHORTEST_KEY = 12

@@ -6,12 +6,12 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from runtime.cost.usage import sum_totals
 from runtime.server.answers import json_response
 from runtime.server.reading import TagFilter, read_query
 from runtime.server.service import Visit
 from runtime.stores.periods import parse_moment
 from runtime.stores.reports import Selection
-from runtime.usage import sum_totals
 
 MAX_ROWS = 50_000
 

@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Send
 
-from runtime import jsontext
+from runtime.data import jsontext
 from runtime.errors import BricksError
-from runtime.events import RunEvent
+from runtime.journal.events import RunEvent
 from runtime.server.answers import as_refusal
 from runtime.server.catalog import Entry
 from runtime.server.reading import Fields, read_query

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from runtime.approvals import Completed, Decision, Deny, Edit
-from runtime.events import RunQueued
-from runtime.records import fold, root_of
+from runtime.journal.events import RunQueued
+from runtime.journal.records import fold, root_of
 from runtime.server.answers import json_response
 from runtime.server.catalog import Page, opening_of
 from runtime.server.reading import Fields, TagFilter, read_json, read_query

@@ -9,11 +9,12 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from runtime import launch
-from runtime.budget import Budget
+from runtime.checks import check_id
+from runtime.cost.budget import Budget
 from runtime.errors import list_problems
-from runtime.options import Options, check_id
 from runtime.runnable import Runnable
+from runtime.running import launch
+from runtime.running.options import Options
 from runtime.server.access import digest
 from runtime.server.answers import json_response
 from runtime.server.api.runs import describe

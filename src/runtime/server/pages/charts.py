@@ -8,9 +8,9 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from runtime.money import EXACT, ZERO
+from runtime.cost.money import EXACT, ZERO
+from runtime.cost.usage import Tally, Totals, sum_totals
 from runtime.stores.reports import Group
-from runtime.usage import Tally, Totals, sum_totals
 
 COLOURS = 5
 """The dearest models each have a colour, and the rest share one more."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runtime.events import Kind, Shape, StructureHop
-from runtime.records import Record
+from runtime.cost.usage import Totals, UsageReport
+from runtime.journal.events import Kind, Shape, StructureHop
+from runtime.journal.records import Record
 from runtime.stores.base import RunState
-from runtime.usage import Totals, UsageReport
 
 _MOST_URGENT_FIRST = ("running", "queued", "interrupted", "paused", "failed", "stopped", "cancelled", "done")
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
-from runtime.events import (
+from runtime.journal.events import (
     ApprovalRequested,
     ModelEnd,
     ModelFinish,
@@ -23,7 +23,7 @@ from runtime.events import (
     ToolResult,
     ToolStart,
 )
-from runtime.records import Record
+from runtime.journal.records import Record
 from runtime.server.pages.graph import status_of
 from runtime.stores.base import RunState
 

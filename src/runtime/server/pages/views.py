@@ -9,8 +9,9 @@ import anyio.to_thread
 from pydantic import Field
 from starlette.responses import RedirectResponse, Response
 
+from runtime.cost.usage import sum_totals
 from runtime.errors import NotFound
-from runtime.records import Record
+from runtime.journal.records import Record
 from runtime.server.api.runs import RESUMABLE, RunFilter
 from runtime.server.catalog import opening_of
 from runtime.server.pages import charts
@@ -22,7 +23,6 @@ from runtime.server.reading import Fields, TagFilter, read_query
 from runtime.server.service import Visit
 from runtime.stores.base import RunState
 from runtime.stores.reports import Selection
-from runtime.usage import sum_totals
 from runtime.webhooks import deliveries
 
 SPANS_A_PAGE = 300

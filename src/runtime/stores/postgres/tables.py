@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from runtime.errors import StoreError
-from runtime.events import FORMAT_VERSION
+from runtime.journal.events import FORMAT_VERSION
 from runtime.stores.dialect import lock
 from runtime.stores.integrity import check_version
 from runtime.stores.postgres.session import Session

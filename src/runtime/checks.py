@@ -1,0 +1,43 @@
+"""Checks on the plain arguments that users give: ids, tags, callbacks and numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runtime.errors import ConfigError
+
+MAX_ID = 200
+MAX_TAGS = 64
+MAX_TAG = 1000
+
+
+def check_id(text: object, what: str) -> None:
+    if not isinstance(text, str) or not text.isprintable() or not 0 < len(text) <= MAX_ID:
+        raise ConfigError(f"{text!r:.220} cannot be a {what}. Use a string of 1 to {MAX_ID} printable characters.")
+
+
+def check_tags(tags: object) -> None:
+    if not isinstance(tags, Mapping) or len(tags) > MAX_TAGS:
+        raise ConfigError(f"tags must be a dict of at most {MAX_TAGS} strings, such as {{'tenant': 'acme'}}.")
+    for name, value in tags.items():
+        check_id(name, "tag name")
+        if not isinstance(value, str) or not value.isprintable() or len(value) > MAX_TAG:
+            raise ConfigError(f"The tag {name!r} must be a string of at most {MAX_TAG} printable characters.")
+
+
+def check_callbacks(**callbacks: object) -> None:
+    for name, callback in callbacks.items():
+        if callback is not None and not callable(callback):
+            raise ConfigError(f"{name} must be a function, not a {type(callback).__name__}.")
+
+
+def checked_count(value: object, what: str, least: int = 1) -> int:
+    if type(value) is not int or value < least:
+        raise ConfigError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return value
+
+
+def checked_seconds(value: object, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not value > 0:
+        raise ConfigError(f"{what} must be a positive number of seconds, not {value!r}.")
+    return value

@@ -1,0 +1,1 @@
+"""Tasks and threads, on asyncio and trio alike."""

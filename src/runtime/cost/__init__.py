@@ -1,0 +1,1 @@
+"""Tokens, money, prices and budgets."""

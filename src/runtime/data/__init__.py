@@ -1,0 +1,1 @@
+"""What runs pass around: values, files and messages, and their JSON."""

@@ -1,0 +1,192 @@
+"""Values as they travel through a run: stored as JSON, used as their declared types.
+
+The value that a run goes on with is always read back from its stored form, so a resumed run sees exactly
+what an uninterrupted one does, and what cannot make the round trip is refused at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin
+
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+
+from runtime.data import jsontext
+from runtime.data.fidelity import holds_secret, survives
+from runtime.errors import ConfigError, InvalidValue, list_problems
+
+T = TypeVar("T")
+
+MAX_VALUE_BYTES = 32 * 1024 * 1024
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
+_SMALL, _LARGE_INT = 1000, 2**64
+_MASKED_SECRET = b"**********"
+_STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 200 deep."
+
+
+class Untrusted(Generic[T]):
+    """Marks an input or result as content from outside. All that is made from it counts as untrusted too."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Untrusted({self.value!r})"
+
+
+class Value(NamedTuple):
+    """One value in both forms. `stored` belongs to the journal and never reaches users' code."""
+
+    live: Any
+    stored: Any
+    untrusted: bool = False
+    source: Any = None
+    """The JSON that `live` was validated from, kept only if `stored` would not give it back."""
+
+    @classmethod
+    def of_dict(cls, parts: Mapping[str, Value]) -> Value:
+        return cls(
+            {name: part.live for name, part in parts.items()},
+            {name: part.stored for name, part in parts.items()},
+            any(part.untrusted for part in parts.values()),
+        )
+
+    @classmethod
+    def of_list(cls, parts: Sequence[Value]) -> Value:
+        return cls([p.live for p in parts], [p.stored for p in parts], any(p.untrusted for p in parts))
+
+
+def copied(value: T) -> T:
+    """A copy that shares nothing mutable with `value`."""
+    return value if type(value) in _SCALARS else deepcopy(value)
+
+
+def is_flat(value: Any) -> bool:
+    """Whether `value` is plainly its own stored form: a small scalar, or a small dict of them. Most arguments are."""
+    for key, part in value.items() if type(value) is dict else (("", value),):
+        kind = type(part)
+        if kind is str or kind is int:
+            is_small = len(part) <= _SMALL if kind is str else -_LARGE_INT < part < _LARGE_INT
+        else:
+            is_small = part is None or kind is bool
+        if not is_small or type(key) is not str or len(key) > _SMALL:
+            return False
+    return type(value) is not dict or len(value) <= _SMALL
+
+
+class ValueType:
+    """A declared type, or `Any` for none, with its way to and from JSON."""
+
+    def __init__(self, annotation: Any = Any, what: str = "") -> None:
+        if annotation is Untrusted or get_origin(annotation) is Untrusted:
+            (annotation,) = get_args(annotation) or (Any,)
+        self.annotation = annotation
+        self.adapter = None if annotation in (Any, object) else _adapter(annotation, what)
+
+    def capture(self, value: Any, what: str) -> Value:
+        """Turn what users' code gave into a `Value`. `what` names it in errors."""
+        untrusted = False
+        while isinstance(value, Untrusted):
+            value, untrusted = value.value, True
+        if type(value) is str and self.annotation in (Any, str):
+            if len(value) > MAX_VALUE_BYTES // 4:
+                _check_size(len(value.encode(errors="surrogatepass")), what)
+            return Value(value, value, untrusted)
+        if self.adapter is None and is_flat(value):
+            return (
+                Value(value.copy(), value.copy(), untrusted) if type(value) is dict else Value(value, value, untrusted)
+            )
+        try:
+            if self.adapter is not None:
+                value = self.adapter.validate_python(value)
+            stored, marked = _to_stored(value, self.adapter, what)
+            live = self.load(stored)
+        except ValidationError as error:
+            raise InvalidValue(
+                f"{what} does not fit its declared type {self}: {list_problems(error)}. Mend the value or the type."
+            ) from error
+        if self.adapter is not None and not survives(value, live):
+            raise InvalidValue(
+                f"{what} would come back changed from JSON as {self}. Look for a subclass of the declared type, a "
+                "union whose members need a Literal field to tell them apart, an excluded field, or a validator "
+                "that changes valid values."
+            )
+        return Value(live, stored, untrusted or marked)
+
+    def parse(self, data: Any, what: str) -> Value:
+        """A value from plain JSON data, validated once. Raises pydantic's `ValidationError` if it does not fit."""
+        live = self.load(data)
+        stored, _ = _to_stored(live, self.adapter, what)
+        with suppress(ValidationError):
+            if survives(live, self.load(stored)):
+                return Value(live, stored)
+        return Value(live, stored, source=data)
+
+    def load(self, stored: Any) -> Any:
+        """A fresh value of this type. Raises pydantic's `ValidationError` if `stored` does not fit."""
+        return copied(stored) if self.adapter is None else jsontext.validate(self.adapter, stored, by_name=True)
+
+    def __str__(self) -> str:
+        return self.annotation.__name__ if isinstance(self.annotation, type) else str(self.annotation)
+
+
+ANY = ValueType()
+
+
+def _adapter(annotation: Any, what: str) -> TypeAdapter[Any]:
+    try:
+        try:
+            return TypeAdapter(annotation, config=_LOSSLESS)
+        except PydanticUserError:  # models, dataclasses and TypedDicts bring their own config
+            return TypeAdapter(annotation)
+    except (PydanticUserError, TypeError) as error:
+        raise ConfigError(f"{what} has the type {annotation!r}, which cannot be stored as JSON. {_STORABLE}") from error
+
+
+def _to_stored(value: Any, adapter: TypeAdapter[Any] | None, what: str) -> tuple[Any, bool]:
+    """`value` as plain JSON data, and whether any part of it was marked `Untrusted`."""
+    marks: list[Untrusted[Any]] = []
+
+    def unwrap(part: Any) -> Any:
+        if not isinstance(part, Untrusted):
+            kind = type(part).__qualname__
+            raise TypeError(f"it holds a {kind}" + (", of which you may want `.output`" if kind == "RunResult" else ""))
+        marks.append(part)
+        return part.value
+
+    options: dict[str, Any] = {"by_alias": False, "round_trip": True, "fallback": unwrap}
+    if adapter is None:
+        as_bytes, as_data = (partial(each, inf_nan_mode="strings") for each in (to_json, to_jsonable_python))
+    else:
+        as_bytes, as_data = partial(adapter.dump_json), partial(adapter.dump_python, mode="json")
+    try:
+        try:
+            text = as_bytes(value, **options)
+            stored = from_json(text) if len(text) <= MAX_VALUE_BYTES else None
+        except PydanticSerializationError as error:
+            if "surrogates" not in str(error):
+                raise
+            stored = as_data(value, **options)
+            text = jsontext.dumps(stored).encode()
+    except (ValueError, TypeError) as error:
+        reason = str(error).removeprefix("Error serializing to JSON: ").removeprefix("TypeError: ")
+        raise InvalidValue(f"{what} cannot be stored as JSON: {reason}. {_STORABLE}") from error
+    _check_size(len(text), what)
+    if _MASKED_SECRET in text and holds_secret(value):
+        raise InvalidValue(f"{what} holds a secret, which is never stored. Pass secrets through `deps`.")
+    return stored, bool(marks)
+
+
+def _check_size(size: int, what: str) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise InvalidValue(
+            f"{what} takes {size:,} bytes, and one value may take {MAX_VALUE_BYTES // 2**20} MiB. "
+            "Keep it in a file and pass the path."
+        )

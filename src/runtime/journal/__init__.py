@@ -1,0 +1,1 @@
+"""A run's events, and all that is read from them."""

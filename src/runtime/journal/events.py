@@ -1,0 +1,348 @@
+"""The events that make up a run's journal. Their fields and defaults are part of the stored format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from datetime import datetime
+from time import perf_counter_ns
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from runtime.approvals import ApprovalRequest, RequestKind, Ruling, Trust
+from runtime.cost.budget import Budget, Spend
+from runtime.cost.money import Money
+from runtime.cost.prices import Price
+from runtime.cost.usage import Usage
+from runtime.data.messages import FinishReason, Frozen, Message
+from runtime.data.values import copied
+
+FORMAT_VERSION = 1
+
+Kind = Literal["brick", "structure", "function"]
+Status = Literal["done", "paused", "failed", "stopped", "cancelled"]
+ToolErrorReason = Literal["exception", "invalid", "timeout", "denied"]
+
+
+class RunEvent(BaseModel):
+    """Something that happened in a run."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    type: str
+    run_id: str
+    seq: int
+    """The place in the journal, from 1."""
+    at: datetime
+    path: str
+    call_id: str
+    """The invocation that it happened in. Unique in the run, unlike `path`."""
+    parent_id: str | None = None
+
+    def _detached(self) -> Self:
+        """A copy that can be changed without touching the journal."""
+        twin: Self = _clone(self)
+        return twin
+
+
+def _clone(value: Any) -> Any:
+    """`deepcopy` for what events hold, at a fraction of its cost."""
+    if isinstance(value, BaseModel):
+        value = value.__copy__()
+        value.__dict__.update({name: _clone(each) for name, each in value.__dict__.items() if type(each) not in _FIXED})
+    elif isinstance(value, dict):
+        value = {name: _clone(each) for name, each in value.items()}
+    elif isinstance(value, (list, tuple)):
+        value = type(value)(map(_clone, value))
+    return value
+
+
+def milliseconds_since(start: int | None) -> float:
+    """An event's `duration_ms`, from a `perf_counter_ns`. It is 0 only for what never started."""
+    return 0 if start is None else ((perf_counter_ns() - start) // 1000 or 1) / 1000
+
+
+_FIXED = frozenset({str, int, float, bool, type(None), datetime})
+
+
+class Shape(Frozen):
+    """A Structure's graph without its tests and limits, which may change before a resume."""
+
+    nodes: dict[str, Kind]
+    edges: list[tuple[str, str, bool]]
+    """Source, target, and whether it is a loop edge."""
+    output: str | None = None
+    pattern: str | None = None
+
+    def _facts(self) -> set[str]:
+        """In words, for saying how two shapes differ."""
+        facts = {f"the {kind} {name}" for name, kind in self.nodes.items()}
+        facts |= {
+            f"the {'loop edge' if loops else 'edge'} {source} -> {target}" for source, target, loops in self.edges
+        }
+        return facts | {f"{name}={value}" for name in ("output", "pattern") if (value := getattr(self, name))}
+
+
+class Opening(RunEvent):
+    """What an invocation is given. The fields from `tags` on are set for the outermost one only."""
+
+    brick_name: str
+    kind: Kind
+    input: Any = None
+    trust: Trust = "trusted"
+    shape: Shape | None = None
+    """A Structure's nodes and edges, which must be the same when it is resumed."""
+    tags: dict[str, str] | None = None
+    budget: Budget | None = None
+    conversation: str | None = None
+    needs_deps: bool = False
+    """Only a host that can supply its caller's deps may take it from the queue."""
+    traceparent: str | None = None
+    """The trace that resumes continue, in the W3C's notation."""
+    origin: dict[str, str] | None = None
+    """How the host that started the run finds its team again."""
+
+
+class RunQueued(Opening):
+    """The run waits for a worker: it was submitted, or its worker shut down."""
+
+    type: Literal["run:queued"] = "run:queued"
+
+
+class RunStart(Opening):
+    """A Brick, Structure or function node starts."""
+
+    type: Literal["run:start"] = "run:start"
+    tool_call_id: str | None = None
+    """The parent's tool call that started it, or `when:NODE:N` for the Nth test of a node's edges."""
+    key: str | None = None
+    """Its place in the parent Structure."""
+    continues: str | None = None
+    """The `call_id` of the invocation whose messages it carries on."""
+
+
+class RunResume(RunEvent):
+    """An unfinished invocation carries on."""
+
+    type: Literal["run:resume"] = "run:resume"
+    brick_name: str
+    tags: dict[str, str] | None = None
+    budget: Budget | None = None
+    """These two are set if they replace the run's earlier ones."""
+
+
+class RunUntrusted(RunEvent):
+    """The invocation took in untrusted content."""
+
+    type: Literal["run:untrusted"] = "run:untrusted"
+
+
+class RunFinish(RunEvent):
+    """An invocation ends. Unless it is `done`, a resume may follow."""
+
+    type: Literal["run:finish"] = "run:finish"
+    brick_name: str
+    status: Status
+    steps: int = 0
+    """A Brick's model replies, or the nodes that a Structure ran."""
+    output: Any = None
+    trust: Trust = "trusted"
+    error: str | None = None
+    error_type: str | None = None
+    halted: bool = False
+    """It ended because something above it had to, so its caller had no chance to handle the error."""
+    source: Any = None
+    """What the output is validated from, if its type would not give the same again from `output`."""
+    handoff: str | None = None
+    """The Brick that it passed the conversation to, in place of an output."""
+
+
+class MessageAdded(RunEvent):
+    """Messages that neither the model nor a tool wrote: the prompt, or a request to repair the output."""
+
+    type: Literal["message:added"] = "message:added"
+    messages: list[Message]
+
+
+class ContextTrimmed(RunEvent):
+    """The model's context overflowed, so it is sent less from now on. The journal keeps everything."""
+
+    type: Literal["context:trimmed"] = "context:trimmed"
+    max_result_chars: int
+    dropped_turns: int
+
+
+class ModelEvent(RunEvent):
+    step_index: int
+    model: str
+    """As `provider:model`."""
+
+
+class ModelStart(ModelEvent):
+    """A request is about to be sent. Each retry and fallback has its own."""
+
+    type: Literal["model:start"] = "model:start"
+    reserved: Spend | None = None
+    """The most that it can spend, if it is under a budget."""
+
+
+class ModelDelta(ModelEvent):
+    """A piece of streamed text. It is never stored, and has the `seq` of the last event that was."""
+
+    type: Literal["model:delta"] = "model:delta"
+    text: str
+
+
+class ModelEnd(ModelEvent):
+    start_seq: int
+    """The `seq` of its `model:start`. With `run_id`, the id of the call."""
+    duration_ms: float = 0
+    usage: Usage | None = None
+    cost: Money | None = None
+    price: Price | None = None
+    """The price used; none if the provider reported the cost itself."""
+
+
+class ModelFinish(ModelEnd):
+    """The model replied."""
+
+    type: Literal["model:finish"] = "model:finish"
+    message: Message
+    finish_reason: FinishReason = "stop"
+
+
+class ModelError(ModelEnd):
+    """A request failed or was cut off."""
+
+    type: Literal["model:error"] = "model:error"
+    error: str
+    error_type: str | None = None
+    billed: bool = True
+    """False if the request was refused or never sent. It then costs nothing and is not counted as a call."""
+
+
+class ToolEvent(RunEvent):
+    tool_call_id: str
+    tool_name: str
+
+
+class ToolCalled(ToolEvent):
+    """The model called a tool. Unless it is `gated`, the tool starts now."""
+
+    type: Literal["tool:call"] = "tool:call"
+    input: dict[str, Any]
+    gated: bool = False
+
+
+class ToolStart(ToolEvent):
+    """A tool starts after a decision, or starts again after a resume."""
+
+    type: Literal["tool:start"] = "tool:start"
+
+
+class ToolResult(ToolEvent):
+    """A tool returned."""
+
+    type: Literal["tool:result"] = "tool:result"
+    output: Any = None
+    duration_ms: float = 0
+
+
+class ToolError(ToolEvent):
+    """A tool call ended without a result. The model gets `error` instead."""
+
+    type: Literal["tool:error"] = "tool:error"
+    error: str
+    reason: ToolErrorReason
+    duration_ms: float = 0
+
+
+class ApprovalEvent(ToolEvent):
+    approval_id: str
+    kind: RequestKind = "approval"
+    input: dict[str, Any]
+    trust: Trust = "trusted"
+
+
+class ApprovalRequested(ApprovalEvent):
+    """A tool call waits for a decision."""
+
+    type: Literal["approval:requested"] = "approval:requested"
+    note: str | None = None
+
+    def request(self) -> ApprovalRequest:
+        """The question as a handler gets it."""
+        return ApprovalRequest(
+            id=self.approval_id,
+            run_id=self.run_id,
+            kind=self.kind,
+            path=self.path,
+            tool_name=self.tool_name,
+            input=copied(self.input),
+            trust=self.trust,
+            note=self.note,
+        )
+
+
+class ApprovalResolved(ApprovalEvent):
+    """Someone decided."""
+
+    type: Literal["approval:resolved"] = "approval:resolved"
+    decision: Ruling
+    by: str | None = None
+    reason: str | None = None
+    arguments: dict[str, Any] | None = None
+    output: Any = None
+
+
+class StructureDecided(RunEvent):
+    """Which of a node's edges fire, for a node that has conditions or loop edges."""
+
+    type: Literal["structure:decided"] = "structure:decided"
+    source: str
+    targets: list[str]
+
+
+class StructureHop(RunEvent):
+    """A value moves along an edge."""
+
+    type: Literal["structure:hop"] = "structure:hop"
+    source: str
+    target: str
+
+
+class AppEvent(RunEvent):
+    """An application event was emitted."""
+
+    type: Literal["app:event"] = "app:event"
+    name: str
+    data: Any = None
+    tool_call_id: str | None = None
+
+
+_Stored = (
+    RunQueued
+    | RunStart
+    | RunResume
+    | RunUntrusted
+    | RunFinish
+    | MessageAdded
+    | ContextTrimmed
+    | ModelStart
+    | ModelFinish
+    | ModelError
+    | ToolCalled
+    | ToolStart
+    | ToolResult
+    | ToolError
+    | ApprovalRequested
+    | ApprovalResolved
+    | StructureDecided
+    | StructureHop
+    | AppEvent
+)
+AnyEvent = _Stored | ModelDelta
+"""For annotations: a type checker narrows it by `type`."""
+Observer = Callable[[AnyEvent], object]
+StoredEvent = Annotated[_Stored, Field(discriminator="type")]
+EVENT_CLASSES: dict[str, type[RunEvent]] = {each.model_fields["type"].default: each for each in get_args(_Stored)}

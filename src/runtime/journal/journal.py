@@ -1,0 +1,116 @@
+"""The append-only list of a run's events, and its way to disk."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import anyio
+
+from runtime.approvals import Verdict
+from runtime.cost.budget import Budget, Grant, Need, Spend
+from runtime.data.messages import build
+from runtime.errors import ConfigError
+from runtime.journal.conversation import Turn
+from runtime.journal.events import Opening, RunEvent
+
+E = TypeVar("E", bound=RunEvent)
+
+
+class Journal:
+    """A run's events, held by its one owner. This class keeps them in memory, and stores subclass it.
+
+    Appending never waits. The owner calls `flush` before any effect that must not happen unrecorded, so a step
+    takes two writes however many events it has, and parallel branches share their writes.
+    """
+
+    durable = False
+
+    def __init__(self, events: list[RunEvent]) -> None:
+        first = events[0]
+        assert isinstance(first, Opening)
+        self.run_id = first.run_id
+        self.events = events
+        self.inbox: dict[str, Verdict] = {}
+        """Decisions that others have left for the owner to journal."""
+        self.conversation = first.conversation
+        self.turns: list[Turn] = []
+        """The conversation as it stood when the run began."""
+        self.new_turn: Turn | None = None
+        """Added to the conversation along with the run's last events."""
+        self.crashes = 0
+        """How many owners in a row died holding this run."""
+        self.cancel_requested = False
+        self.on_cancel: Callable[[], None] | None = None
+        """Called, on any thread, when someone asks to cancel the run."""
+        self.on_append: Callable[[RunEvent], None] | None = None
+        """Told of each new event, where no transaction of a database can be."""
+        self._stored = len(events)
+        self._is_writing = False
+        self._written: anyio.Event | None = None
+        self._failure: Exception | None = None
+
+    def append(self, kind: type[E], path: str, call_id: str, parent_id: str | None, fields: dict[str, Any]) -> E:
+        events = self.events
+        event = build(
+            kind,
+            {
+                "run_id": self.run_id,
+                "seq": len(events) + 1,
+                "at": datetime.now(UTC),
+                "path": path,
+                "call_id": call_id,
+                "parent_id": parent_id,
+                **fields,
+            },
+        )
+        events.append(event)
+        if self.on_append is not None:
+            self.on_append(event)
+        return event
+
+    def request_cancel(self) -> None:
+        self.cancel_requested = True
+        if on_cancel := self.on_cancel:
+            on_cancel()
+
+    async def flush(self) -> None:
+        """Return once every event appended so far is stored. After one failure, every flush fails."""
+        goal = len(self.events)
+        while self._stored < goal:
+            if self._failure is not None:
+                raise self._failure
+            if self._is_writing:
+                self._written = self._written or anyio.Event()
+                await self._written.wait()
+                continue
+            self._is_writing, batch = True, self.events[self._stored :]
+            try:
+                await self._write(batch)
+                self._stored = batch[-1].seq
+            except Exception as error:
+                self._failure = error
+            finally:
+                self._is_writing = False
+                if self._written is not None:
+                    self._written.set()
+                    self._written = None
+
+    async def close(self) -> None:
+        """Store what is left and give up the run. This tries even after a failed flush, to keep paid-for replies."""
+        self.on_cancel = None
+        await self._release(self.events[self._stored :])
+
+    async def reserve(self, hold: str, budgets: Sequence[Budget], need: Need) -> Grant | None:
+        """Hold what a call may spend against keyed budgets, all at once. `None` means: ask again later."""
+        raise ConfigError("A budget with a key is shared through the store. Use Runtime(store='runs.db') or Runtime().")
+
+    def settle(self, hold: str, spent: Spend) -> None:
+        """Replace a hold with what was spent. It is stored with the next events."""
+
+    async def _write(self, batch: list[RunEvent]) -> None:
+        """Store `batch` whole or not at all. After a cancelled write, its events are offered again."""
+
+    async def _release(self, batch: list[RunEvent]) -> None:
+        """Store `batch`, which may be empty, and let others claim the run even if that fails."""

@@ -1,0 +1,151 @@
+"""The journal seen as a tree of invocations, and what can be read from it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+
+from runtime.cost.budget import Budget
+from runtime.cost.usage import Tally, UsageReport
+from runtime.data.values import Value
+from runtime.journal.events import (
+    ApprovalRequested,
+    ApprovalResolved,
+    ModelEnd,
+    ModelError,
+    ModelFinish,
+    ModelStart,
+    Opening,
+    RunEvent,
+    RunFinish,
+    RunQueued,
+    RunResume,
+    RunStart,
+    ToolError,
+    ToolResult,
+)
+from runtime.journal.transcript import Transcript
+
+
+class Record:
+    """One invocation's own events, and the records of its children."""
+
+    __slots__ = ("children", "events", "finish", "live_transcript", "previous", "start", "value")
+
+    def __init__(self, start: Opening, previous: Record | None = None) -> None:
+        self.start = start
+        self.previous = previous
+        self.events: list[RunEvent] = [start]
+        self.children: list[Record] = []
+        self.finish: RunFinish | None = None
+        # Neither of these is stored. They save reading again what this process has already worked out.
+        self.value: Value | None = None
+        self.live_transcript: Transcript | None = None
+
+    @property
+    def done(self) -> bool:
+        return self.finish is not None and self.finish.status == "done"
+
+    @property
+    def was_paused(self) -> bool:
+        return self.finish is not None and self.finish.status == "paused"
+
+    @property
+    def own_failure(self) -> RunFinish | None:
+        """Its ending, if that was an error which its caller could handle."""
+        return self.finish if self.finish and self.finish.error and not self.finish.halted else None
+
+    @property
+    def tool_call_id(self) -> str | None:
+        return self.start.tool_call_id if isinstance(self.start, RunStart) else None
+
+    def stored_budget(self) -> Budget | None:
+        """The budget that the run was last given."""
+        given = (event.budget for event in reversed(self.events) if isinstance(event, (Opening, RunResume)))
+        return next(filter(None, given), None)
+
+    def walk(self) -> Iterator[Record]:
+        """This record and all below it, parents first."""
+        stack = [self]
+        while stack:
+            record = stack.pop()
+            yield record
+            stack += reversed(record.children)
+
+    def all_events(self) -> list[RunEvent]:
+        return sorted((event for record in self.walk() for event in record.events), key=attrgetter("seq"))
+
+    def transcript(self) -> Transcript:
+        """The messages of this invocation, after those of the invocations that it continues."""
+        chain = [self]
+        while chain[-1].previous is not None:
+            chain.append(chain[-1].previous)
+        transcript = Transcript()
+        for record in reversed(chain):
+            transcript = Transcript(transcript.messages)
+            for event in record.events:
+                transcript.apply(event)
+        return transcript
+
+    def open_call(self) -> ModelStart | None:
+        """The model call that has started and not ended, if any."""
+        for event in reversed(self.events):
+            if isinstance(event, (ModelStart, ModelEnd)):
+                return event if isinstance(event, ModelStart) else None
+        return None
+
+    def usage(self) -> UsageReport:
+        rows: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+        for record in self.walk():
+            for event in record.events:
+                if type(event) is ModelFinish or (type(event) is ModelError and event.billed):
+                    rows[event.path, event.model].add_call(event.usage, event.cost)
+            if not record.done and (call := record.open_call()):
+                rows[call.path, call.model].add_call(None, None)
+        return UsageReport(rows)
+
+    def pending(self) -> list[ApprovalRequested]:
+        """The undecided requests that something still waits for."""
+        requests: list[ApprovalRequested] = []
+        stack = [] if self.done else [self]
+        while stack:
+            record = stack.pop()
+            ended = {e.tool_call_id for e in record.events if isinstance(e, (ToolResult, ToolError))}
+            decided = {e.approval_id for e in record.events if isinstance(e, ApprovalResolved)}
+            requests += [
+                event
+                for event in record.events
+                if isinstance(event, ApprovalRequested)
+                and event.approval_id not in decided
+                and event.tool_call_id not in ended
+            ]
+            children = [child for child in record.children if not child.done and child.tool_call_id not in ended]
+            stack += [child for child in children if not (record.was_paused and child.own_failure)]
+        return sorted(requests, key=attrgetter("seq"))
+
+
+def fold(events: Iterable[RunEvent]) -> dict[str, Record]:
+    """Every invocation's record by `call_id`. The outermost comes first."""
+    records: dict[str, Record] = {}
+    for event in events:
+        record = records.get(event.call_id)
+        if record is None:
+            assert isinstance(event, Opening), "an invocation's first event opens it"
+            continues = event.continues if isinstance(event, RunStart) else None
+            record = records[event.call_id] = Record(event, records[continues] if continues else None)
+            if event.parent_id is not None:
+                records[event.parent_id].children.append(record)
+            continue
+        record.events.append(event)
+        if type(event) is RunFinish:
+            record.finish = event
+        elif isinstance(event, (RunResume, RunQueued)):
+            record.finish = None
+        elif type(event) is RunStart:
+            record.start, record.finish = event, None
+    return records
+
+
+def root_of(records: dict[str, Record]) -> Record:
+    return next(iter(records.values()))

@@ -1,0 +1,297 @@
+"""One execution of one Runnable: its place in the run's tree, its events, and its start and end."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runtime.approvals import ApprovalHandler, Trust
+from runtime.concurrency.branches import Halt
+from runtime.cost.budget import Budget
+from runtime.cost.usage import Ledger
+from runtime.data.values import Value
+from runtime.errors import BricksError, ConfigError, LimitReached, describe, root_cause
+from runtime.journal.events import (
+    ModelDelta,
+    Observer,
+    RunEvent,
+    RunFinish,
+    RunResume,
+    RunStart,
+    RunUntrusted,
+    Status,
+    StructureHop,
+)
+from runtime.journal.past import NO_PAST, Past
+from runtime.journal.records import Record
+from runtime.running.meters import Meter
+from runtime.running.options import Options
+from runtime.running.scope import Scope
+from runtime.running.team import check_fit, stored_output
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+    from runtime.running.run import Run
+
+E = TypeVar("E", bound=RunEvent)
+
+MAX_ACTIVE = 100_000
+"""Invocations in progress at once in one run. Delegation that doubles at each level gets here first."""
+
+
+class Invocation:
+    """What a Runnable's `_execute` works with. It inherits observers, deps and limits from its parent."""
+
+    record: Record
+    call_id: str
+    parent_id: str | None
+    enclosing: Invocation | None
+    """The nearest Structure above this invocation."""
+
+    def __init__(self, run: Run, runnable: Runnable[Any], input: Value, parent: Invocation | None) -> None:
+        self.run = run
+        self.durable = run.journal.durable
+        self.runnable = runnable
+        self.input = input
+        self.parent = parent
+        self.untrusted = input.untrusted
+        self.steps = 0
+        self.handoff: str | None = None
+        self.nodes: dict[str, Value] | None = {} if runnable._kind == "structure" else None
+        """For a Structure, the latest value of each node."""
+        self.budget: Budget | None = None
+        """The caller's, which holds beside the Runnable's own."""
+        self.resumed = False
+        self.past = NO_PAST
+        if parent is None:
+            self.path = runnable.name
+            self.parent_id = self.enclosing = None
+            self.depth, self.max_depth = 1, run.runtime.max_depth
+            self.deps: Any = None
+            self.observers: tuple[Observer, ...] = run.runtime._observers
+            self.watch(run.spans)
+            self.on_approval: tuple[ApprovalHandler, str] | None = None
+            self.streamed = False
+            self.meters: tuple[Meter, ...] = ()
+            self.ledgers: tuple[Ledger, ...] = runnable._ledgers
+        else:
+            self._inherit(parent)
+        if runnable._observers:
+            self.watch(*runnable._observers)
+
+    def _inherit(self, parent: Invocation) -> None:
+        self.path = f"{parent.path}/{self.runnable.name}"
+        self.parent_id = parent.call_id
+        self.enclosing = parent if parent.nodes is not None else parent.enclosing
+        self.depth, self.max_depth = parent.depth + 1, parent.max_depth
+        self.deps, self.observers, self.on_approval = parent.deps, parent.observers, parent.on_approval
+        self.streamed, self.meters = parent.streamed, parent.meters
+        self.ledgers = parent.ledgers
+        for ledger in self.runnable._ledgers:
+            if ledger not in self.ledgers:
+                self.ledgers += (ledger,)
+
+    def configure(self, options: Options) -> None:
+        """Apply a caller's options to this invocation and all below it."""
+        if options.deps is not None:
+            self.deps = options.deps
+        if options.on_approval is not None:
+            self.on_approval = options.on_approval, options.approver
+        self.budget = options.budget
+        self.streamed = self.streamed or options.stream is not None
+        self.watch(options.on_run_event, options.stream)
+
+    def watch(self, *observers: Observer | None) -> None:
+        for observer in observers:
+            if observer is not None and observer not in self.observers:
+                self.observers += (observer,)
+
+    @property
+    def trust(self) -> Trust:
+        return "untrusted" if self.untrusted else "trusted"
+
+    # The journal
+
+    def emit(self, event_type: type[E], /, **fields: Any) -> E:
+        return self.append(event_type, fields)
+
+    def append(self, event_type: type[E], fields: dict[str, Any]) -> E:
+        """`emit`, for a caller that has a dict to give away."""
+        event = self.run.journal.append(event_type, self.path, self.call_id, self.parent_id, fields)
+        self.record.events.append(event)
+        if self.observers:
+            self.announce(event)
+        return event
+
+    def emit_delta(self, **fields: Any) -> None:
+        header: dict[str, Any] = {"run_id": self.run.id, "seq": len(self.run.journal.events), "at": datetime.now(UTC)}
+        self.announce(ModelDelta(**header, path=self.path, call_id=self.call_id, parent_id=self.parent_id, **fields))
+
+    def announce(self, event: RunEvent) -> None:
+        for observer in self.observers:
+            self.run.courier.send(observer, event._detached(), droppable=type(event) is ModelDelta)
+
+    def hop(self, source: str, target: str) -> None:
+        if not self.past.take_hop(source, target):
+            self.emit(StructureHop, source=source, target=target)
+
+    def distrust(self) -> None:
+        if not self.untrusted:
+            self.untrusted = True
+            if not self.record.done:
+                self.emit(RunUntrusted)
+
+    async def flush(self) -> None:
+        """Wait until all events so far are stored. If they cannot be, the whole run halts."""
+        if self.durable:
+            try:
+                await self.run.journal.flush()
+            except BricksError as error:
+                raise Halt("failed", error) from None
+
+    # Children
+
+    def child(
+        self,
+        runnable: Runnable[Any],
+        input: Value,
+        *,
+        key: str | None = None,
+        tool_call_id: str | None = None,
+        previous: Record | None = None,
+        options: Options | None = None,
+    ) -> Invocation:
+        """Start a child, or find the one that was started before a resume. Call `execute` on it next.
+
+        A Structure's node is found by its `key`, and any other child by its name and input.
+        """
+        if previous is not None and previous.finish is not None and previous.finish.trust == "untrusted":
+            input = input._replace(untrusted=True)
+        child = Invocation(self.run, runnable, input, self)
+        if options is not None:
+            child.configure(options)
+        if self.past is not NO_PAST and (
+            record := self.past.take_child(tool_call_id, key, runnable.name, input.stored)
+        ):
+            child.reenter(record)
+            return child
+        child.check_limits()
+        journal = self.run.journal
+        fields = runnable._opening(input)
+        fields.update(tool_call_id=tool_call_id, key=key, continues=previous and previous.start.call_id)
+        child.call_id = str(len(journal.events) + 1)
+        start = journal.append(RunStart, child.path, child.call_id, child.parent_id, fields)
+        child.record = Record(start, previous)
+        self.record.children.append(child.record)
+        if child.observers:
+            child.announce(start)
+        return child
+
+    def rewind(self, tool_call_id: str, error: str) -> None:
+        """Let a tool's next attempt replay the children that it has finished, and carry on the others."""
+        if self.past is NO_PAST:
+            self.past = Past()
+        self.past.rewind(self.record, tool_call_id, error)
+
+    def check_limits(self) -> None:
+        if self.depth > self.max_depth:
+            problem = (
+                f"{self.path} would be nested {self.depth} deep, past the limit of {self.max_depth}. "
+                "Look for delegation that never ends, or raise `max_depth`."
+            )
+        elif self.run.active >= MAX_ACTIVE:
+            problem = f"{MAX_ACTIVE:,} bricks are running at once. Look for delegation that never ends."
+        else:
+            return
+        raise Halt("stopped", LimitReached(problem), urgent=True)
+
+    # Start and end
+
+    def reenter(self, record: Record) -> None:
+        """Take up `record`, which an earlier attempt left."""
+        check_fit(self.runnable, record)
+        self.record, self.call_id, self.resumed, self.past = record, record.start.call_id, True, Past(record)
+        if record.start.trust == "untrusted" or any(type(event) is RunUntrusted for event in record.events):
+            self.untrusted = True
+
+    async def execute(self) -> Value:
+        """Run to the end, or read the end from the journal. Errors come out as their root cause."""
+        record = self.record
+        if record.done:
+            return await self._replay()
+        if self.resumed and self.parent is not None:
+            self.run.catch_up(self)
+            self.emit(RunResume, brick_name=self.runnable.name)
+        self.run.active += 1
+        outcome = None
+        try:
+            async with Scope(self) as scope:
+                if self.budget is None and self.runnable.budget is None:
+                    value = await self.runnable._execute(scope)
+                else:
+                    value = await self._execute_metered(scope)
+        except BaseException as error:
+            outcome = self._record_failure(error)
+            if outcome is error:
+                raise
+        finally:
+            self.run.active -= 1
+        if outcome is not None:
+            raise outcome
+        if self.untrusted and not value.untrusted:
+            value = value._replace(untrusted=True)
+        self.untrusted, record.value = value.untrusted, value
+        self._finish(
+            "done", output=value.stored, source=value.source if self.nodes is None else None, handoff=self.handoff
+        )
+        if self.parent is not None:
+            await self.flush()
+        return value
+
+    async def _execute_metered(self, scope: Scope) -> Value:
+        budgets = dict.fromkeys(each for each in (self.budget, self.runnable.budget) if each is not None)
+        own = [Meter(budget, self) for budget in budgets]
+        self.meters += tuple(own)
+        with ExitStack() as clocks:
+            for meter in own:
+                clocks.enter_context(meter.clock())
+            return await self.runnable._execute(scope)
+
+    async def _replay(self) -> Value:
+        record, finish = self.record, self.record.finish
+        assert finish is not None
+        if self.nodes is None:
+            live = stored_output(self.runnable, record)
+        else:
+            # A Structure's value has the types of the nodes that made it, so it is put together again from theirs.
+            async with Scope(self) as scope:
+                live = (await self.runnable._execute(scope)).live
+        self.untrusted = finish.trust == "untrusted"
+        record.value = Value(live, finish.output, self.untrusted)
+        return record.value
+
+    def _record_failure(self, raised: BaseException) -> BaseException:
+        """Journal how the invocation ended, and return what its caller is to get."""
+        error = root_cause(raised)
+        if isinstance(error, ConfigError):
+            error = Halt("failed", error)
+        elif isinstance(error, Halt) and error.owner is self and error.error is not None:
+            error = error.error
+        if isinstance(error, Halt):
+            self._finish(error.status, **_error_fields(error.error), halted=True)
+        elif isinstance(error, (Exception, SystemExit)):
+            # The error may quote anything that a Structure's nodes have read.
+            self.untrusted |= any(each.finish and each.finish.trust == "untrusted" for each in self.record.children)
+            self._finish("stopped" if isinstance(error, LimitReached) else "failed", **_error_fields(error))
+        else:
+            self._finish("cancelled", halted=True)
+        return error
+
+    def _finish(self, status: Status, **fields: Any) -> None:
+        fields.update(brick_name=self.runnable.name, status=status, steps=self.steps, trust=self.trust)
+        self.record.finish = self.append(RunFinish, fields)
+
+
+def _error_fields(error: BaseException | None) -> dict[str, str]:
+    return {} if error is None else {"error": describe(error), "error_type": type(error).__name__}

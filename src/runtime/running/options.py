@@ -1,0 +1,75 @@
+"""The options of a run, as the caller gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from runtime.approvals import ApprovalHandler
+from runtime.checks import check_callbacks, check_id, check_tags
+from runtime.cost.budget import Budget, check_budget
+from runtime.journal.events import Observer
+
+if TYPE_CHECKING:
+    from runtime.running.result import RunResult
+    from runtime.runtime import Runtime
+
+
+class ResumeOptions(TypedDict, total=False):
+    """The keyword arguments that `run` and `resume` share."""
+
+    runtime: Runtime | None
+    budget: Budget | None
+    deps: Any
+    tags: Mapping[str, str] | None
+    on_run_event: Observer | None
+    on_approval: ApprovalHandler | None
+
+
+class RunOptions(ResumeOptions, total=False):
+    """The keyword arguments of `run` and `stream`."""
+
+    run_id: str | None
+    conversation: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class Options:
+    """`RunOptions` once checked, with those that only hosts set."""
+
+    runtime: Runtime | None = None
+    run_id: str | None = None
+    conversation: str | None = None
+    budget: Budget | None = None
+    deps: Any = None
+    tags: Mapping[str, str] | None = None
+    on_run_event: Observer | None = None
+    on_approval: ApprovalHandler | None = None
+
+    approver: str = "on_approval"
+    """Who the journal says decided, when `on_approval` does."""
+    stream: Observer | None = None
+    """Gets the events too, and makes model requests streamed ones."""
+    on_end: Callable[[RunResult[Any]], None] | None = None
+    """Gets the result even if the caller is cancelled, and so is returned none."""
+    origin: dict[str, str] | None = None
+    needs_deps: bool = False
+    for_worker: bool = False
+    """If the caller is cancelled, the run goes back into the queue."""
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], accepted: type = RunOptions) -> Options:
+        if unknown := given.keys() - accepted.__annotations__.keys():
+            raise TypeError(f"Unknown option {min(unknown)!r}. The options are {', '.join(accepted.__annotations__)}.")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        if self.run_id is not None:
+            check_id(self.run_id, "run_id")
+        if self.conversation is not None:
+            check_id(self.conversation, "conversation id")
+        check_budget(self.budget)
+        if self.tags is not None:
+            check_tags(self.tags)
+        check_callbacks(on_run_event=self.on_run_event, on_approval=self.on_approval)

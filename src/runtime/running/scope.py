@@ -1,0 +1,189 @@
+"""A stretch of users' code inside a run, and the children that it starts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from hashlib import sha256
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
+
+from runtime.concurrency.branches import Halt, is_stray_cancellation
+from runtime.concurrency.current import current_scope
+from runtime.data.values import Value, copied
+from runtime.errors import BricksError, LimitReached, describe, root_cause
+from runtime.journal.events import AppEvent
+from runtime.running.options import Options
+from runtime.running.result import RunResult
+from runtime.running.team import check_team
+from runtime.watching.emitter import Emitted, Emitter
+
+if TYPE_CHECKING:
+    from runtime.runnable import Runnable
+    from runtime.running.invocation import Invocation
+
+STALL_SECONDS = 10
+
+
+class Scope:
+    """An invocation's body, or one attempt at one of its tool calls.
+
+    Users' code may start children in tasks of its own and may catch anything. The scope makes that safe: it does not
+    end before its children do, and it raises a child's halt again however the code ends.
+    """
+
+    def __init__(self, invocation: Invocation, tool_call_id: str | None = None) -> None:
+        self.invocation = invocation
+        self.tool_call_id = tool_call_id
+        self.closed = self.abandoned = False
+        self._children: set[anyio.CancelScope] = set()
+        self._idle: anyio.Event | None = None
+        self._halt: Halt | None = None
+        self._leave_span: Callable[[], None] | None = None
+
+    async def __aenter__(self) -> Scope:
+        self._token = current_scope.set(self)
+        if spans := self.invocation.run.spans:
+            self._leave_span = spans.enter(self.invocation.call_id, self.tool_call_id)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        current_scope.reset(self._token)
+        if self._leave_span is not None:
+            self._leave_span()
+        self.closed = True
+        is_stray = error is not None and is_stray_cancellation(error)
+        self.abandoned = error is not None and not is_stray and not isinstance(root_cause(error), (Exception, Halt))
+        if self._children:
+            try:
+                if not self.abandoned:
+                    await self._children_ended()
+            finally:
+                self._cancel_children()
+                with anyio.CancelScope(shield=True):
+                    await self._children_ended()
+        if self._halt is not None and not self.abandoned:
+            raise self._halt
+        if is_stray:
+            raise RuntimeError("It awaited a task or future that had been cancelled.") from error
+
+    @property
+    def idempotency_key(self) -> str:
+        invocation = self.invocation
+        # The start time keeps keys apart when two stores hold runs with one id.
+        parts = (
+            invocation.run.id,
+            invocation.run.journal.events[0].at.timestamp(),
+            invocation.call_id,
+            self.tool_call_id,
+        )
+        return sha256(repr(parts).encode()).hexdigest()[:32]
+
+    def distrust(self) -> None:
+        """Note, from any thread, that this code has read untrusted content."""
+        if self.closed or self.invocation.untrusted:
+            return
+        loop = self.invocation.run.loop
+        if loop.is_current:
+            self.invocation.distrust()
+        else:
+            anyio.from_thread.run_sync(self.distrust, token=loop.token)
+
+    def emit(self, name: str, data: Any, source: Emitter | None = None) -> None:
+        """Journal an application event, from any thread, and tell the listeners here and above."""
+        invocation, run = self.invocation, self.invocation.run
+        if self.closed:
+            return
+        if not run.loop.is_current:
+            anyio.from_thread.run_sync(self.emit, name, data, source, token=run.loop.token)
+            return
+        if invocation.past.take_app_event(self.tool_call_id, name, data):
+            return
+        invocation.emit(AppEvent, name=name, data=data, tool_call_id=self.tool_call_id)
+        run.flush_soon()
+        emitters = [source] if source else []
+        above: Invocation | None = invocation
+        while above is not None:
+            emitters.append(above.runnable.events)
+            above = above.parent
+        for emitter in dict.fromkeys(emitters):
+            for listener in emitter._listeners(name):
+                run.courier.send(listener, Emitted(name, copied(data), invocation.path, run.id))
+
+    async def join(self, runnable: Runnable[Any], input: Value, options: Options) -> RunResult[Any]:
+        """Run `runnable` as a child, on behalf of users' code."""
+        if self._halt is not None:
+            raise self._halt
+        if self.closed:
+            raise BricksError(f"{runnable.name} was not started: {self.invocation.path} timed out or was cancelled.")
+        with anyio.CancelScope() as cancel_scope:
+            self._children.add(cancel_scope)
+            try:
+                return await self._run_child(runnable, input, options)
+            except Halt as halt:
+                if halt.urgent:
+                    self._cancel_children(but=cancel_scope)
+                else:
+                    await anyio.lowlevel.checkpoint()  # lets siblings from the same `gather` start
+                self._halt = halt.over(self._halt)
+            finally:
+                self._children.discard(cancel_scope)
+                if not self._children and self._idle is not None:
+                    self._idle.set()
+        if self._halt is None:
+            raise BricksError(f"{runnable.name} was cancelled along with {self.invocation.path}.")
+        # Raising now would make a task group in users' code cancel the siblings, and waste their calls.
+        await self._siblings_at_rest()
+        raise self._halt
+
+    async def _run_child(self, runnable: Runnable[Any], input: Value, options: Options) -> RunResult[Any]:
+        parent = self.invocation
+        input = input._replace(untrusted=input.untrusted or parent.untrusted)
+        try:
+            check_team(runnable, f"{parent.path}/{runnable.name}")
+            child = parent.child(runnable, input, tool_call_id=self.tool_call_id, options=options)
+        except BricksError as error:
+            raise Halt("failed", error) from None
+        try:
+            if failure := parent.past.handled_failure(child.record):
+                child.untrusted |= failure.trust == "untrusted"
+                raise (LimitReached if failure.status == "stopped" else BricksError)(failure.error)
+            await child.execute()
+        except Exception as error:
+            cause = error
+        else:
+            return RunResult(child, "done")
+        finally:
+            if child.untrusted:
+                parent.distrust()
+            if options.on_end is not None and (finish := child.record.finish):
+                options.on_end(RunResult(child, finish.status, finish.error))
+        await parent.flush()
+        raise RunResult(child, "stopped" if isinstance(cause, LimitReached) else "failed", describe(cause))._error(
+            cause
+        )
+
+    def _cancel_children(self, but: anyio.CancelScope | None = None) -> None:
+        for child in self._children - {but}:
+            child.cancel()
+
+    async def _siblings_at_rest(self) -> None:
+        """Wait for as long as they get anywhere. One may need a lock that the code around the halted child holds."""
+        events = self.invocation.run.journal.events
+        while self._children:
+            before = len(events)
+            with anyio.move_on_after(STALL_SECONDS):
+                await self._children_ended()
+            if len(events) == before and not any(each.open_call() for each in self.invocation.record.walk()):
+                return
+
+    async def _children_ended(self) -> None:
+        while self._children:
+            if self._idle is None or self._idle.is_set():
+                self._idle = anyio.Event()
+            await self._idle.wait()

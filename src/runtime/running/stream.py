@@ -1,0 +1,74 @@
+"""A run whose events are read as they happen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Generic, cast
+
+import anyio
+
+from runtime.errors import BricksError, RunError
+from runtime.journal.events import AnyEvent, RunEvent
+from runtime.running.options import Options
+from runtime.running.result import OutputT, RunResult
+
+
+class RunStream(Generic[OutputT]):
+    """Iterate over it for the run's events. The iteration ends as `run` would: quietly, or with a `RunError`."""
+
+    def __init__(self) -> None:
+        self._send, self._receive = anyio.create_memory_object_stream[RunEvent](math.inf)
+        self._result: RunResult[OutputT] | None = None
+        self._error: BaseException | None = None
+
+    @property
+    def result(self) -> RunResult[OutputT]:
+        """Ready once the events have been read to their end, or the `async with` block is left."""
+        if self._result is None:
+            raise BricksError("The run has no result yet. Read its events to the end first.")
+        return self._result
+
+    def __aiter__(self) -> RunStream[OutputT]:
+        return self
+
+    async def __anext__(self) -> AnyEvent:
+        try:
+            return cast("AnyEvent", await self._receive.receive())
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            error, self._error = self._error, None
+        raise error or StopAsyncIteration
+
+    async def _feed(self, run: Callable[[Options], Awaitable[RunResult[OutputT]]], options: Options) -> None:
+        options.stream, options.on_end = self._send.send_nowait, self._keep
+        with self._send:
+            try:
+                self._keep(await run(options))
+            except anyio.get_cancelled_exc_class():
+                raise
+            except BaseException as error:
+                self._error = error
+                if isinstance(error, RunError):
+                    self._keep(error.result)
+
+    def _keep(self, result: RunResult[Any]) -> None:
+        self._result = result
+
+
+@asynccontextmanager
+async def open_stream(
+    run: Callable[[Options], Awaitable[RunResult[OutputT]]], options: Options
+) -> AsyncIterator[RunStream[OutputT]]:
+    stream = RunStream[OutputT]()
+    error: BaseException | None = None
+    with stream._receive:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(stream._feed, run, options)
+            try:
+                yield stream
+            except BaseException as raised:  # kept from the task group, which would wrap it in an ExceptionGroup
+                error = raised
+            tasks.cancel_scope.cancel()
+    if error := error or stream._error:
+        raise error

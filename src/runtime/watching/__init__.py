@@ -1,0 +1,1 @@
+"""Observers, listeners, logs and traces. None of them can change a run."""
