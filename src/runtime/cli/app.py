@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
+from runtime.cli.commands.cost import cost
 from runtime.cli.commands.deciding import approve, cancel, deny
 from runtime.cli.commands.keeping import prune, runs
 from runtime.cli.commands.running import resume, run
@@ -16,7 +17,6 @@ from runtime.cli.commands.serving import serve, ui
 from runtime.cli.commands.watching import graph, show
 from runtime.cli.commands.webhooks import webhooks
 from runtime.cli.commands.working import worker
-from runtime.cli.cost import cost
 from runtime.cli.exits import run_command
 from runtime.cli.text import without_passwords
 

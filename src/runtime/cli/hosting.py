@@ -11,17 +11,17 @@ import anyio
 
 from runtime.approvals import ApprovalHandler
 from runtime.cli import options as flag
-from runtime.cli.asking import Asker, someone_is_there
+from runtime.cli.bills.tree import format_cost
 from runtime.cli.commands.running import budget_from
-from runtime.cli.cost_tree import format_cost
 from runtime.cli.exits import run_command
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
 from runtime.cli.modes.machine import machine_mode
-from runtime.cli.screen import Footer, Line, Screen, mark_of
 from runtime.cli.session import Session
 from runtime.cli.state import FinalState, StoredRun
-from runtime.cli.streams import claim_stdout
+from runtime.cli.terminal.asking import Asker, someone_is_there
+from runtime.cli.terminal.screen import Footer, Line, Screen, mark_of
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.cli.text import brief, counted, duration, printable
 from runtime.journal.events import RunEvent
 from runtime.runnable import Runnable

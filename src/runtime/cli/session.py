@@ -12,17 +12,17 @@ from typing import Any, NoReturn, Protocol, Self, TextIO
 import anyio
 
 from runtime.cli import exits
-from runtime.cli.asking import Asker, someone_is_there
-from runtime.cli.logs import show_logs
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
 from runtime.cli.modes.machine import machine_mode
-from runtime.cli.narrator import RunNarrator, is_map
 from runtime.cli.options import current_user
-from runtime.cli.screen import Screen
-from runtime.cli.signals import catch_signals
 from runtime.cli.state import FinalState, StoredRun
-from runtime.cli.streams import claim_stdout, has_reader
+from runtime.cli.terminal.asking import Asker, someone_is_there
+from runtime.cli.terminal.logs import show_logs
+from runtime.cli.terminal.narrator import RunNarrator, is_map
+from runtime.cli.terminal.screen import Screen
+from runtime.cli.terminal.signals import catch_signals
+from runtime.cli.terminal.streams import claim_stdout, has_reader
 from runtime.cli.text import printable, without_passwords
 from runtime.concurrency.threads import threads_left_running
 from runtime.errors import BricksError, RunCancelled, RunError, describe, root_cause

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from runtime import Totals, UsageReport
-from runtime.cli.cost_tree import MAX_CHILDREN, cost_tree, format_cost
+from runtime.cli.bills.tree import MAX_CHILDREN, cost_tree, format_cost
 
 
 def row(cost, calls=1, unknown=0):

@@ -16,7 +16,7 @@ from runtime.cli.answers import completed, edited
 from runtime.cli.commands.running import carry_on
 from runtime.cli.finding import FoundRun
 from runtime.cli.modes.base import ModeFlags
-from runtime.cli.streams import claim_stdout
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.cli.text import as_call, brief, printable
 from runtime.errors import BricksError, ConfigError, NotFound, RunBusy
 from runtime.journal.events import ApprovalRequested, ApprovalResolved

@@ -13,7 +13,7 @@ import typer
 
 from runtime.cli import options as flag
 from runtime.cli.modes.machine import json_line
-from runtime.cli.streams import claim_stdout
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.cli.text import columns, counted, printable
 from runtime.errors import ConfigError
 from runtime.journal.events import Status

@@ -50,7 +50,7 @@ def run(
 
     With --temporal a worker runs it, and this command follows it.
     """
-    from runtime.cli.following import submit_and_follow
+    from runtime.cli.commands.submitting import submit_and_follow
     from runtime.cli.session import Session
 
     with Session.open(ModeFlags(json, events_json, protocol_json, mask)) as session:

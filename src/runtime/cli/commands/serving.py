@@ -17,15 +17,15 @@ import typer
 from runtime.cli import exits
 from runtime.cli import options as flag
 from runtime.cli.commands.working import announce
-from runtime.cli.signals import catch_signals
-from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
+from runtime.cli.terminal.signals import catch_signals
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.errors import ConfigError, NotFound
 from runtime.runtime import Runtime
 from runtime.stores.locations import is_missing, shown
 
 if TYPE_CHECKING:
-    from runtime.cli.screen import Screen
+    from runtime.cli.terminal.screen import Screen
     from runtime.server import App
 
 HostOption = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="The address to listen on.")]
@@ -103,8 +103,8 @@ def ui(
 
 
 def _open_screen() -> Screen:
-    from runtime.cli.logs import show_logs
-    from runtime.cli.screen import Screen
+    from runtime.cli.terminal.logs import show_logs
+    from runtime.cli.terminal.screen import Screen
 
     screen = Screen(sys.stderr)
     show_logs(screen)

@@ -12,9 +12,9 @@ from runtime.cli import exits
 from runtime.cli import options as flag
 from runtime.cli.finding import FoundRun
 from runtime.cli.modes.base import ModeFlags
-from runtime.cli.signals import catch_signals
-from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
+from runtime.cli.terminal.signals import catch_signals
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.errors import ConfigError
 
 if TYPE_CHECKING:

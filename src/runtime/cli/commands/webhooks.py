@@ -13,8 +13,8 @@ import typer
 from runtime.cli import exits
 from runtime.cli import options as flag
 from runtime.cli.modes.machine import json_line
-from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.cli.text import printable
 from runtime.errors import ConfigError
 from runtime.runtime import Runtime

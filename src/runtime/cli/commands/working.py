@@ -12,16 +12,16 @@ import typer
 
 from runtime.cli import exits
 from runtime.cli import options as flag
-from runtime.cli.signals import catch_signals
-from runtime.cli.streams import claim_stdout
 from runtime.cli.targets import load_target
+from runtime.cli.terminal.signals import catch_signals
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.concurrency.threads import threads_left_running
 from runtime.journal.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
 from runtime.runtime import Runtime
 from runtime.stores import locations
 
 if TYPE_CHECKING:
-    from runtime.cli.screen import Screen
+    from runtime.cli.terminal.screen import Screen
 
 
 def worker(
@@ -40,8 +40,8 @@ def worker(
 
     When it is stopped, its runs go back into the queue.
     """
-    from runtime.cli.logs import show_logs
-    from runtime.cli.screen import Screen
+    from runtime.cli.terminal.logs import show_logs
+    from runtime.cli.terminal.screen import Screen
     from runtime.running.team import check_team
 
     claim_stdout()
@@ -74,7 +74,7 @@ async def _work(runtime: Runtime, work: Callable[[], Awaitable[None]], screen: S
 
 def announce(screen: Screen, event: RunEvent) -> None:
     """One line as each run starts and ends. `bricks show --follow` has the rest."""
-    from runtime.cli.screen import Line, Mark, mark_of
+    from runtime.cli.terminal.screen import Line, Mark, mark_of
 
     if event.parent_id is not None:
         return

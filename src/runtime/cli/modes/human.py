@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Protocol, TextIO
 
-from runtime.cli.cost_tree import cost_tree
+from runtime.cli.bills.tree import cost_tree
 from runtime.cli.modes.base import Mode
-from runtime.cli.screen import Footer, Line, Screen
 from runtime.cli.state import FinalState
+from runtime.cli.terminal.screen import Footer, Line, Screen
 from runtime.cli.text import in_full, printable
 
 

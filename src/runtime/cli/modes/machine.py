@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.state import FinalState
-from runtime.cli.streams import Pump
+from runtime.cli.terminal.streams import Pump
 from runtime.watching.redaction import redact, secret_patterns
 
 PROTOCOL_VERSION = 1

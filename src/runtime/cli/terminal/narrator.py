@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from runtime.cli.cost_tree import format_cost
-from runtime.cli.screen import Footer, Line, Mark, mark_of
+from runtime.cli.bills.tree import format_cost
 from runtime.cli.state import FinalState
+from runtime.cli.terminal.screen import Footer, Line, Mark, mark_of
 from runtime.cli.text import as_call, brief, counted, duration
 from runtime.cost.usage import Tally
 from runtime.journal import events

@@ -15,7 +15,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from runtime.cli.streams import Pump
+from runtime.cli.terminal.streams import Pump
 from runtime.cli.text import printable
 
 Mark = Literal["start", "done", "warning", "failed", "note", "text"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from textwrap import indent
 
 from runtime.cli.exits import explain, users_frames
-from runtime.cli.screen import Line, Screen
+from runtime.cli.terminal.screen import Line, Screen
 from runtime.cli.text import brief
 from runtime.errors import BricksError, describe, logger, root_cause
 

@@ -14,7 +14,7 @@ import typer
 
 from runtime.checks import check_id, check_tags
 from runtime.cli.options import StoreOption, parse_tags, store_location
-from runtime.cli.streams import claim_stdout
+from runtime.cli.terminal.streams import claim_stdout
 from runtime.cost.default_prices import default_price_table, price_steps
 from runtime.cost.prices import checked_key, listed_price
 from runtime.errors import ConfigError, NotFound
@@ -77,7 +77,7 @@ def cost(
         if format is Format.TABLE:
             _print_table(out, groups, dimensions, selection, reprice)
         else:
-            from runtime.cli.cost_export import csv_lines, json_lines
+            from runtime.cli.bills.export import csv_lines, json_lines
 
             lines = (json_lines if format is Format.JSON else csv_lines)(groups, dimensions, reprice)
             while batch := "".join(islice(lines, _LINES_A_WRITE)):
@@ -93,7 +93,7 @@ def _print_table(
     from rich.console import Console
     from rich.text import Text
 
-    from runtime.cli.cost_tree import CostTree, Period, one_line
+    from runtime.cli.bills.tree import CostTree, Period, one_line
 
     def names(group: Group) -> Iterator[str]:
         for dimension, value in zip(by, group.key, strict=True):
@@ -160,4 +160,6 @@ def _tariff(model: str | None, prices: Path | None) -> Tariff | None:
         return Tariff(lambda tokens, at: price)
     if label not in default_price_table:
         raise ConfigError(f"--reprice {label} has no list price. Check its name, or give it one with --prices FILE.")
-    return Tariff(lambda tokens, at: default_price_table.price_for(label, tokens, at), *price_steps(label))
+    return Tariff(
+        lambda tokens, at: default_price_table.price_for(label, input_tokens=tokens, at=at), *price_steps(label)
+    )

@@ -12,7 +12,7 @@ import anyio
 from runtime.approvals import ApprovalRequest, Decision, Deny
 from runtime.cli.answers import completed, edited
 from runtime.cli.hints import describe_request
-from runtime.cli.screen import Screen
+from runtime.cli.terminal.screen import Screen
 from runtime.concurrency.threads import call_in_thread
 from runtime.errors import ConfigError
 

@@ -8,7 +8,7 @@ from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from runtime.cli.cost_layout import Columns, Line
+from runtime.cli.bills.layout import Columns, Line
 from runtime.cli.text import counted, printable
 from runtime.cost.money import EXACT, plain
 from runtime.cost.usage import Tally, Totals, UsageReport

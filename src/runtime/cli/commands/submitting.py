@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from runtime.cli import exits
-from runtime.cli.signals import catch_signals
 from runtime.cli.state import FinalState, StoredRun
+from runtime.cli.terminal.signals import catch_signals
 from runtime.errors import StoreError
 from runtime.running import launch
 from runtime.running.options import Options

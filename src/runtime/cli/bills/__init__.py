@@ -1,0 +1,1 @@
+"""What runs cost, as a tree for people and as rows for programs."""

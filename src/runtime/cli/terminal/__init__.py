@@ -1,0 +1,1 @@
+"""The process's streams and signals, and what a person sees and is asked there."""
