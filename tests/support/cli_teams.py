@@ -118,3 +118,14 @@ leaver = sequence("leaver", leave)
 clumsy = user_of(lookup)
 leaky = user_of(dump, key=KEY)
 modelless = Brick("modelless")
+
+
+def check(number):
+    if number % 2 and not Path("go").exists():
+        raise ValueError(f"{number} is odd")
+    return number
+
+
+lenient = for_each("lenient", sequence("item", check), on_error="collect")
+strict = for_each("strict", sequence("item", check), limit=1)
+payroll = for_each("payroll", payer)

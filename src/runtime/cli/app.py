@@ -18,6 +18,7 @@ from runtime.cli.commands.watching import graph, show
 from runtime.cli.commands.webhooks import webhooks
 from runtime.cli.commands.working import worker
 from runtime.cli.exits import run_command
+from runtime.cli.options import VersionOption
 from runtime.cli.text import without_passwords
 
 
@@ -56,6 +57,11 @@ app = typer.Typer(
 for command in (run, resume, runs, show, approve, deny, cancel, cost, graph, prune, serve, ui, worker):
     app.command()(command)
 app.add_typer(webhooks, name="webhooks")
+
+
+@app.callback()
+def _before_any_command(version: VersionOption = False) -> None:
+    """Declares the options of `bricks` itself."""
 
 
 def main() -> NoReturn:

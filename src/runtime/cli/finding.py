@@ -1,8 +1,9 @@
-"""Finds a stored run, and from it its team."""
+"""Finds a stored run, and from it its team. Where it finds none, it says where else to look."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import anyio
 
@@ -10,8 +11,33 @@ from runtime.cli.hints import Hints
 from runtime.cli.options import store_location
 from runtime.cli.state import StoredRun, has_location
 from runtime.cli.targets import Target, load_target
-from runtime.errors import BricksError, ConfigError
+from runtime.errors import BricksError, ConfigError, NotFound
 from runtime.runtime import Runtime
+from runtime.stores.locations import is_missing
+
+
+def other_stores(store: str | None, target: str | None) -> str:
+    """The remedy for finding nothing in the default store. There is none if the flags chose the store."""
+    if store is not None or target is not None:
+        return ""
+    return "If your team has a store of its own, name it with --store, or the team with --target file.py:name."
+
+
+@contextmanager
+def suggesting(remedy: str) -> Iterator[None]:
+    """Adds `remedy` to the error for a run that the store never had. A pruned run is in no other store."""
+    try:
+        yield
+    except NotFound as error:
+        if remedy and str(error).startswith("There is no run"):
+            raise NotFound(f"{error} {remedy}") from None
+        raise
+
+
+def check_store_exists(runtime: Runtime, remedy: str = "") -> None:
+    if has_location(runtime) and is_missing(str(runtime.store)):
+        remedy = remedy or "Name the one that has your runs with --store."
+        raise NotFound(f"The store {runtime.store} does not exist. {remedy}")
 
 
 class FoundRun:
@@ -26,7 +52,8 @@ class FoundRun:
             with suppress(BricksError):  # if the run is here, its model is known before its team is imported
                 anyio.run(self.stored.read)
             self.stored = StoredRun(self.load_target().runtime(None), run_id)
-        anyio.run(self.stored.read)
+        with suggesting(other_stores(store, target)):
+            anyio.run(self.stored.read)
         self.runtime = self.stored.runtime
         self.location = str(self.runtime.store) if has_location(self.runtime) else None
         is_lost = target is None and "target" not in self.stored.origin

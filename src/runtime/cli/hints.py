@@ -25,6 +25,8 @@ class Hints:
     """
 
     def __init__(self, runtime: Runtime, target: str | None = None, resume: str | None = None) -> None:
+        self.most_requests: int | None = None
+        """How many of the requests that wait are spelled out, if not all."""
         self._resume = None if resume is None else shlex.split(resume)
         self._flags = [] if target is None else ["--target", target]
         if has_location(runtime):
@@ -42,7 +44,11 @@ class Hints:
         if state.run_id is None or state.status in ("done", "running", "queued"):
             return []
         if state.status == "paused" and state.pending:
-            steps = [line for request in state.pending for line in ("", *self._how_to_decide(request))][1:]
+            listed = state.pending[: self.most_requests]
+            steps = [line for request in listed for line in ("", *self._how_to_decide(request))][1:]
+            if len(listed) < len(state.pending):
+                count = f"These are the first {len(listed)} of {len(state.pending):,} requests."
+                steps += ["", f"{count} To see them all:", f"  {self.command('show', state.run_id)}"]
             if self._resume:
                 steps += ["", "Then, to carry on:", f"  {self.command('resume', state.run_id)}"]
             return steps

@@ -12,8 +12,8 @@ import anyio
 from runtime.approvals import ApprovalHandler
 from runtime.cli import options as flag
 from runtime.cli.bills.tree import format_cost
-from runtime.cli.commands.running import budget_from
 from runtime.cli.exits import run_command
+from runtime.cli.finding import suggesting
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
 from runtime.cli.modes.machine import machine_mode
@@ -64,7 +64,8 @@ class Host(Session):
 
     def find(self, store: str, run_id: str) -> StoredRun:
         stored = StoredRun(Runtime(store), run_id)
-        anyio.run(stored.read)
+        with suggesting("If it is in another store, name that with --store."):
+            anyio.run(stored.read)
         return stored
 
     def start(
@@ -85,7 +86,7 @@ class Host(Session):
         it, followed by the run's id and `--store`.
         """
         run_id = new_run_id() if run_id is None else run_id
-        options = Options(runtime=runtime, run_id=run_id, budget=budget_from(budget), origin=dict(origin))
+        options = Options(runtime=runtime, run_id=run_id, budget=flag.parse_budget(budget), origin=dict(origin))
         options.on_approval, options.approver = on_approval, approver
         self.drive(team, options, partial(team._run, input))
 
@@ -100,7 +101,7 @@ class Host(Session):
         approver: str,
     ) -> NoReturn:
         """Resume a run and exit."""
-        ceiling = budget_from(budget, stored.record.stored_budget())
+        ceiling = flag.parse_budget(budget, stored.record.stored_budget())
         options = Options(runtime=runtime, run_id=stored.run_id, budget=ceiling)
         options.on_approval, options.approver = on_approval, approver
         self.drive(team, options, partial(team._resume, stored.run_id))

@@ -8,12 +8,16 @@ from typing import Annotated, Any
 
 import typer
 
+from runtime.cost.budget import Budget
 from runtime.data import jsontext
 from runtime.errors import ConfigError
 
 DEFAULT_STORE = ".bricks/runs.db"
 
 TargetArgument = Annotated[str, typer.Argument(metavar="TARGET", help="The team, as file.py:name or module:name.")]
+TargetsArgument = Annotated[
+    list[str], typer.Argument(metavar="TARGET...", help="The teams. The first one's module supplies the Runtime.")
+]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN_ID", help="The run, as `bricks runs` lists it.")]
 
 StoreOption = Annotated[
@@ -32,6 +36,10 @@ TargetOption = Annotated[
     str | None,
     typer.Option("--target", metavar="TARGET", help="The run's team and its store, if the run does not lead to them."),
 ]
+StoreTargetOption = Annotated[
+    str | None, typer.Option("--target", metavar="TARGET", help="A team whose module's Runtime has the store.")
+]
+RunsAtOnceOption = Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="Runs at once.")]
 ModelOption = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:MODEL", help="The model of Bricks that name none.")
 ]
@@ -55,6 +63,24 @@ MaskOption = Annotated[
 ]
 
 
+def _print_version(context: typer.Context, is_wanted: bool) -> None:
+    if not is_wanted:
+        return
+    from importlib import metadata
+
+    try:
+        version = metadata.version("bricks-and-structures")
+    except metadata.PackageNotFoundError:  # the source is on the path without being installed
+        version = "unknown"
+    print(context.info_name, version)
+    raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool, typer.Option("--version", is_eager=True, callback=_print_version, help="Print the version and exit.")
+]
+
+
 def store_location(flag: str | None) -> str:
     """The store that a command means: `--store`, else `BRICKS_STORE`, else the default."""
     return flag if flag is not None else os.environ.get("BRICKS_STORE") or DEFAULT_STORE
@@ -69,6 +95,17 @@ def parse_tags(flags: list[str] | None) -> dict[str, str] | None:
         if tags.setdefault(name, value) != value:
             raise ConfigError(f"The tag {name!r:.100} is given two values. A run has one for each name.")
     return tags or None
+
+
+def parse_budget(dollars: str | None, earlier: Budget | None = None) -> Budget | None:
+    """`--budget` replaces the cost of a run's earlier budget, and leaves its other limits."""
+    if dollars is None:
+        return None
+    try:
+        limits: dict[str, Any] = dict(earlier or ()) | {"cost": dollars.removeprefix("$")}
+        return Budget(**limits)
+    except ConfigError:
+        raise ConfigError(f"--budget takes an amount of dollars, such as 0.50, not {dollars!r:.100}.") from None
 
 
 def parse_json(text: str, what: str) -> Any:

@@ -15,6 +15,7 @@ from runtime.cli import exits
 from runtime.cli.modes.base import Mode, ModeFlags
 from runtime.cli.modes.human import HumanMode
 from runtime.cli.modes.machine import machine_mode
+from runtime.cli.modes.summary import SummaryMode
 from runtime.cli.options import current_user
 from runtime.cli.state import FinalState, StoredRun
 from runtime.cli.terminal.asking import Asker, someone_is_there
@@ -54,13 +55,18 @@ class Session:
         show_logs(screen)
 
     @classmethod
-    def open(cls, flags: ModeFlags, *, timeline: bool = False) -> Self:
-        """For a command of `bricks`. A `timeline` is the command's whole product, so it goes to standard output."""
+    def open(cls, flags: ModeFlags, *, timeline: bool = False, summary: bool = False) -> Self:
+        """For a command of `bricks`.
+
+        A `timeline` is the command's whole product, so it goes to standard output. `summary` keeps only its ending.
+        """
         out = claim_stdout()
         screen = Screen(sys.stderr)
         if mode := machine_mode(flags, out, "bricks"):
             return cls(mode, out, screen)
         screen = Screen(out) if timeline else screen
+        if summary:
+            return cls(SummaryMode(out, screen), out, screen)
         narrator = RunNarrator("timeline" if timeline else "terminal" if screen.is_live else "log")
         return cls(HumanMode(out, screen, narrator), out, screen)
 

@@ -73,6 +73,11 @@ def load_target(text: str, *, model: str | None = None, prices: str | None = Non
     return Target(_find_team(module, source, name), module, origin)
 
 
+def open_runtime(target: str | None, store: str | None) -> Runtime:
+    """For a command that works on a store and runs no team."""
+    return Runtime(store_location(store)) if target is None else load_target(target).runtime(store)
+
+
 def _import_file(path: Path) -> ModuleType:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (Path raises for a bad name)
         raise ConfigError(f"The target's file {path} does not exist or cannot be read. Check the path.")

@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
+def one_line(name: str) -> str:
+    """`name` as text that can neither move the cursor nor start another row."""
+    return name if name.isprintable() else printable(name).replace("\n", "\\n").replace("\t", "\\t")
+
+
 def without_passwords(message: str) -> str:
     """`message` without the secrets of any store's URL that it quotes from the command line."""
     urls = [found[0] for word in sys.argv[1:] if (found := re.search("postgres(ql)?://.*", word, re.DOTALL))]

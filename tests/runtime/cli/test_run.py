@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -214,3 +215,8 @@ def test_the_commands_load_without_what_draws_or_calls_models():
         "import sys, runtime.cli; print({'rich', 'networkx', 'httpx2', 'genai_prices', 'bricks'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_it_prints_its_version(tmp_path):
+    done = bricks("--version", cwd=tmp_path)
+    assert (done.code, done.out) == (0, f"bricks {version('bricks-and-structures')}\n")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
-from runtime.cli.bills.tree import one_line
+from runtime.cli.text import one_line
 from runtime.cost.money import plain
 from runtime.cost.usage import Tally
 from runtime.stores.reports import Group

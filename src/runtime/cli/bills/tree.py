@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
+from functools import reduce
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from runtime.cli.bills.layout import Columns, Line
-from runtime.cli.text import counted, printable
+from runtime.cli.text import counted, one_line
 from runtime.cost.money import EXACT, plain
 from runtime.cost.usage import Tally, Totals, UsageReport
 
@@ -24,80 +25,86 @@ class Period(str):
     """The name of a day or month. These are listed in order of time, and all else dearest first."""
 
 
+Row = tuple[Iterable[str], Tally, Tally | None]
+"""The names that lead to it, outermost first, its calls, and their estimate on another model."""
+
+_NO_CALLS = Tally()
+
+
 class _Node:
-    __slots__ = ("children", "estimate", "name", "subtree")
+    """There may be 100,000, so a leaf shares the tallies of its row, and no tally is changed once a node has it."""
+
+    __slots__ = ("children", "estimate", "name", "own", "subtree")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.subtree = Tally()
+        self.own = self.subtree = _NO_CALLS
         self.estimate: Tally | None = None
         self.children: dict[str, _Node] = {}
 
-    def add(self, actual: Tally | Totals, estimate: Tally | None) -> None:
-        self.subtree.add(actual)
-        if estimate is not None:
-            self.estimate = (self.estimate or Tally()).add(estimate)
+    def add_row(self, actual: Tally, estimate: Tally | None) -> None:
+        self.own = self.subtree = actual if self.own is _NO_CALLS else _sum([self.own, actual])
+        self.estimate = estimate if self.estimate is None else _sum([self.estimate, estimate])
 
-    def own(self) -> Tally:
-        own = Tally().add(self.subtree)
-        for child in self.children.values():
-            own.calls -= child.subtree.calls
-            own.unknown_calls -= child.subtree.unknown_calls
-            own.known_cost = EXACT.subtract(own.known_cost, child.subtree.known_cost)
-        return own
+    def add_subtrees(self, nodes: Collection[_Node]) -> None:
+        self.subtree = _sum([self.subtree, *(each.subtree for each in nodes)])
+        if estimates := [each.estimate for each in nodes if each.estimate is not None]:
+            self.estimate = _sum([self.estimate, *estimates])
 
 
-class CostTree:
-    """Sums rows under the names that lead to them, outermost first."""
+def _sum(tallies: Iterable[Tally | None]) -> Tally:
+    return reduce(Tally.add, filter(None, tallies), Tally())
 
-    def __init__(self, heading: str) -> None:
-        self._root = _Node(heading)
 
-    def add(self, names: Iterable[str], actual: Tally | Totals, estimate: Tally | None = None) -> None:
-        node = self._root
-        node.add(actual, estimate)
+def _grow(heading: str, rows: Iterable[Row]) -> tuple[_Node, dict[_Node, list[_Node]]]:
+    """The root, and what is shown below each node that has children. Sums go up from the leaves, each row's once."""
+    root = _Node(heading)
+    parents: list[_Node] = []
+    for names, actual, estimate in rows:
+        node = root
         for name in names:
+            if not node.children:
+                parents.append(node)
             if name not in node.children:
                 node.children[name] = _Node(name)
             node = node.children[name]
-            node.add(actual, estimate)
+        node.add_row(actual, estimate)
+    shown = {}
+    for parent in reversed(parents):
+        shown[parent] = _shown_below(parent)
+        parent.add_subtrees(shown[parent])
+    return root, shown
 
-    def render(self, *, with_own: bool, ascii: bool) -> RenderableType:
-        """The table and its total, which is never rounded."""
-        root = self._root
-        if not root.subtree.calls:
-            return Text("No model calls.")
-        rows = list(_walk(root, ascii))
-        amounts = (each.known_cost for *_, node in rows for each in (node.subtree, node.estimate) if each is not None)
-        places = min(max(2, *map(_places, amounts)), _MOST_PLACES)
-        costs = ("Actual", "Estimate") if root.estimate else ("Own", "Subtree") if with_own else ("Cost",)
-        lines = [Line("", "", one_line(root.name), ("Calls", "Tokens", *costs, "Change" if root.estimate else "Share"))]
-        for guide, indent, node in rows:
-            below = node.subtree
-            tallies = (below, node.estimate) if node.estimate else (node.own(), below) if with_own else (below,)
-            last, bar = (_change(below, node.estimate), "") if node.estimate else _share(below, root.subtree, ascii)
-            figures = (f"{below.calls:,}", _tokens(below), *(_cost_cell(t, places, ascii) for t in tallies), last)
-            lines.append(Line(guide, indent, one_line(node.name), figures, bar))
-        return Group(Columns(lines), *_total_lines(root))
+
+def draw_tree(heading: str, rows: Iterable[Row], *, with_own: bool, ascii: bool) -> RenderableType:
+    """The table and its total, which is never rounded."""
+    root, shown = _grow(heading, rows)
+    if not root.subtree.calls:
+        return Text("No model calls.")
+    walked = list(_walk(root, shown, ascii))
+    amounts = (each.known_cost for *_, node in walked for each in (node.subtree, node.estimate) if each is not None)
+    places = min(max(2, *map(_places, amounts)), _MOST_PLACES)
+    costs = ("Actual", "Estimate") if root.estimate else ("Own", "Subtree") if with_own else ("Cost",)
+    lines = [Line("", "", one_line(root.name), ("Calls", "Tokens", *costs, "Change" if root.estimate else "Share"))]
+    for guide, indent, node in walked:
+        below = node.subtree
+        tallies = (below, node.estimate) if node.estimate else (node.own, below) if with_own else (below,)
+        last, bar = (_change(below, node.estimate), "") if node.estimate else _share(below, root.subtree, ascii)
+        figures = (f"{below.calls:,}", _tokens(below), *(_cost_cell(t, places, ascii) for t in tallies), last)
+        lines.append(Line(guide, indent, one_line(node.name), figures, bar))
+    return Group(Columns(lines), *_total_lines(root))
 
 
 def cost_tree(report: UsageReport, *, ascii: bool = False) -> RenderableType:
     """One row for each brick path, dearest first, and the exact total. `ascii` keeps to what any terminal shows."""
-    tree = CostTree("Brick")
-    for path, row in report.by_brick.items():
-        tree.add(path.split("/"), row)
-    return tree.render(with_own=any("/" in path for path in report.by_brick), ascii=ascii)
+    rows = ((path.split("/"), Tally().add(totals), None) for path, totals in report.by_brick.items())
+    return draw_tree("Brick", rows, with_own=any("/" in path for path in report.by_brick), ascii=ascii)
 
 
 def format_cost(totals: Totals | Tally) -> str:
     """The exact amount, as `$0.0125` or `at least $0.0125, 2 calls unknown`."""
     amount = f"${totals.known_cost:,.{max(_places(totals.known_cost), 2)}f}"
     return f"at least {amount}, {counted(totals.unknown_calls, 'call')} unknown" if totals.unknown_calls else amount
-
-
-def one_line(name: str) -> str:
-    """`name` as text that can neither move the cursor nor start another row."""
-    return name if name.isprintable() else printable(name).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _total_lines(root: _Node) -> Iterator[Text]:
@@ -110,14 +117,14 @@ def _total_lines(root: _Node) -> Iterator[Text]:
     yield Text(f"{counted(whole.calls, 'call')}, {tokens}", "dim")
 
 
-def _walk(root: _Node, ascii: bool) -> Iterator[tuple[str, str, _Node]]:
+def _walk(root: _Node, shown: Mapping[_Node, list[_Node]], ascii: bool) -> Iterator[tuple[str, str, _Node]]:
     """Each node below `root`, with the lines that lead to it and those that pass it."""
     fork, end, trunk = ("|- ", "`- ", "|  ") if ascii else ("├─ ", "└─ ", "│  ")
-    waiting = [("", "", node) for node in reversed(_shown_below(root))]
+    waiting = [("", "", node) for node in reversed(shown[root])]
     while waiting:
         guide, indent, node = waiting.pop()
         yield guide, indent, node
-        for index, child in enumerate(reversed(_shown_below(node))):
+        for index, child in enumerate(reversed(shown.get(node, ()))):
             waiting.append((indent + fork, indent + trunk, child) if index else (indent + end, indent + "   ", child))
 
 
@@ -127,8 +134,8 @@ def _shown_below(node: _Node) -> list[_Node]:
     others.sort(key=lambda each: each.subtree.known_cost, reverse=True)
     if len(others) > MAX_CHILDREN + 1:
         rest = _Node(f"({len(others) - MAX_CHILDREN:,} more)")
-        for each in others[MAX_CHILDREN:]:
-            rest.add(each.subtree, each.estimate)
+        rest.add_subtrees(others[MAX_CHILDREN:])
+        rest.own = rest.subtree
         others[MAX_CHILDREN:] = [rest]
     return periods + others
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
@@ -13,13 +14,13 @@ import anyio
 import typer
 
 from runtime.checks import check_id, check_tags
-from runtime.cli.options import StoreOption, parse_tags, store_location
+from runtime.cli.finding import check_store_exists, other_stores, suggesting
+from runtime.cli.options import StoreOption, StoreTargetOption, parse_tags
+from runtime.cli.targets import open_runtime
 from runtime.cli.terminal.streams import claim_stdout
 from runtime.cost.default_prices import default_price_table, price_steps
 from runtime.cost.prices import checked_key, listed_price
-from runtime.errors import ConfigError, NotFound
-from runtime.stores import open_store
-from runtime.stores.locations import is_missing
+from runtime.errors import ConfigError
 from runtime.stores.periods import parse_moment
 from runtime.stores.reports import DIMENSIONS, Group, Selection, Tariff, group_calls
 
@@ -57,6 +58,7 @@ def cost(
         str | None, typer.Option(metavar="MODEL", help="Estimate what the same tokens would cost on provider:model.")
     ] = None,
     prices: Annotated[Path | None, typer.Option(metavar="FILE", help="A price file for --reprice.")] = None,
+    target: StoreTargetOption = None,
     store: StoreOption = None,
 ) -> None:
     """Show what the stored runs cost."""
@@ -67,10 +69,8 @@ def cost(
     check_tags(tags := parse_tags(tag) or {})
     selection = Selection(run_id, tags, parse_moment(since, "--since"), parse_moment(until, "--until"), _zone(timezone))
     tariff = _tariff(reprice, prices)
-    location = store_location(store)
-    stored = open_store(location)
-    if is_missing(location):
-        raise NotFound(f"The store {location} does not exist. Name the one that has your runs with --store.")
+    out, runtime = claim_stdout(), open_runtime(target, store)
+    check_store_exists(runtime, other_stores(store, target))
 
     def report(db: Connection) -> None:
         groups = group_calls(db, selection, dimensions, tariff)
@@ -83,8 +83,8 @@ def cost(
             while batch := "".join(islice(lines, _LINES_A_WRITE)):
                 out.write(batch)
 
-    out = claim_stdout()
-    anyio.run(stored.query, report)
+    with suggesting(other_stores(store, target)):
+        anyio.run(runtime._store.query, report)
 
 
 def _print_table(
@@ -93,7 +93,8 @@ def _print_table(
     from rich.console import Console
     from rich.text import Text
 
-    from runtime.cli.bills.tree import CostTree, Period, one_line
+    from runtime.cli.bills.tree import Period, Row, draw_tree
+    from runtime.cli.text import one_line
 
     def names(group: Group) -> Iterator[str]:
         for dimension, value in zip(by, group.key, strict=True):
@@ -104,13 +105,14 @@ def _print_table(
             else:
                 yield Period(value) if dimension in ("day", "month") else value
 
-    tree = CostTree(" / ".join(name if name.startswith("tag:") else name.title() for name in by))
-    for group in groups:
-        tree.add(names(group), group.actual, group.estimate)
+    heading = " / ".join(name if name.startswith("tag:") else name.title() for name in by)
+    rows: Iterator[Row] = ((names(group), group.actual, group.estimate) for group in groups)
+    gc.disable()  # every row lives until the command ends, so collections would walk them all and free nothing
     console = Console(file=out, width=None if out.isatty() else _WIDTH_IN_A_FILE)
+    tree = draw_tree(heading, rows, with_own=by[-1] == "brick", ascii=console.options.ascii_only)
     for note in _notes(by, selection, reprice):
         console.print(Text(one_line(note)), soft_wrap=True)
-    console.print(tree.render(with_own=by[-1] == "brick", ascii=console.options.ascii_only), crop=False)
+    console.print(tree, crop=False)
 
 
 def _notes(by: Sequence[str], selection: Selection, reprice: str | None) -> Iterator[str]:

@@ -16,7 +16,6 @@ from runtime.cli.hints import Hints
 from runtime.cli.modes.base import ModeFlags
 from runtime.cli.state import has_location
 from runtime.cli.targets import load_target
-from runtime.cost.budget import Budget
 from runtime.data.values import MAX_VALUE_BYTES
 from runtime.errors import ConfigError
 from runtime.running.launch import new_run_id
@@ -57,7 +56,7 @@ def run(
         options = Options(
             run_id=new_run_id() if run_id is None else run_id,
             conversation=conversation,
-            budget=budget_from(budget),
+            budget=flag.parse_budget(budget),
             tags=flag.parse_tags(tag),
         )
         if temporal is not None and (model, prices) != (None, None):
@@ -110,22 +109,14 @@ def carry_on(
     target, stored = found.load_target(), found.stored
     runtime = target.runtime(found.location, trace)
     options = Options(
-        runtime=runtime, run_id=stored.run_id, budget=budget_from(budget, stored.record.stored_budget()), tags=tags
+        runtime=runtime,
+        run_id=stored.run_id,
+        budget=flag.parse_budget(budget, stored.record.stored_budget()),
+        tags=tags,
     )
     session.hints = found.hints
     session.mode.recall(stored.events)
     session.drive(target.team, options, partial(target.team._resume, stored.run_id))
-
-
-def budget_from(dollars: str | None, earlier: Budget | None = None) -> Budget | None:
-    """`--budget` replaces the cost of a run's earlier budget, and leaves its other limits."""
-    if dollars is None:
-        return None
-    try:
-        limits: dict[str, Any] = dict(earlier or ()) | {"cost": dollars.removeprefix("$")}
-        return Budget(**limits)
-    except ConfigError:
-        raise ConfigError(f"--budget takes an amount of dollars, such as 0.50, not {dollars!r:.100}.") from None
 
 
 def _read_input(argument: str, is_json: bool) -> Any:

@@ -6,8 +6,6 @@ import gc
 import os
 import re
 import secrets
-import sys
-from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 from urllib.parse import urlencode
 
@@ -16,13 +14,14 @@ import typer
 
 from runtime.cli import exits
 from runtime.cli import options as flag
-from runtime.cli.commands.working import announce
+from runtime.cli.commands.working import announce_runs, open_screen
+from runtime.cli.finding import check_store_exists
 from runtime.cli.targets import load_target
 from runtime.cli.terminal.signals import catch_signals
 from runtime.cli.terminal.streams import claim_stdout
-from runtime.errors import ConfigError, NotFound
+from runtime.errors import ConfigError
 from runtime.runtime import Runtime
-from runtime.stores.locations import is_missing, shown
+from runtime.stores.locations import shown
 
 if TYPE_CHECKING:
     from runtime.cli.terminal.screen import Screen
@@ -39,13 +38,11 @@ AllowOption = Annotated[
 
 
 def serve(
-    targets: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="The teams. The first one's module supplies the Runtime.")
-    ],
+    targets: flag.TargetsArgument,
     host: HostOption = "127.0.0.1",
     port: PortOption = 8000,
     allow_host: AllowOption = None,
-    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="Runs at once.")] = 16,
+    limit: flag.RunsAtOnceOption = 16,
     model: flag.ModelOption = None,
     prices: flag.PricesOption = None,
     store: flag.StoreOption = None,
@@ -60,11 +57,10 @@ def serve(
     from runtime.server import create_app
     from runtime.server.tokens import TokenGuard
 
-    out, screen, token = claim_stdout(), _open_screen(), _token()
+    out, screen, token = claim_stdout(), open_screen(), _token()
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
     runtime = loaded[0].runtime(store, trace, temporal)
-    observers: Any = (*runtime._observers, partial(announce, screen))
-    runtime._observers = observers
+    announce_runs(runtime, screen)
     hooks: list[Any] = []
     for module in dict.fromkeys(each.module for each in loaded):
         declared = getattr(module, "hooks", ())
@@ -93,22 +89,11 @@ def ui(
     from runtime.server import create_app
     from runtime.server.tokens import TokenGuard
 
-    out, screen, token = claim_stdout(), _open_screen(), _token()
-    location = flag.store_location(store)
-    runtime = Runtime(location)
-    if is_missing(location):
-        raise NotFound(f"The store {location} does not exist. Name the one that has your runs with --store.")
+    out, screen, token = claim_stdout(), open_screen(), _token()
+    runtime = Runtime(flag.store_location(store))
+    check_store_exists(runtime)
     app = create_app([], runtime=runtime, authorize=TokenGuard(token, allow_host or ()).authorize)
-    anyio.run(_serve, app, host, port, token, [f"Showing {shown(location)}"], out, screen)
-
-
-def _open_screen() -> Screen:
-    from runtime.cli.terminal.logs import show_logs
-    from runtime.cli.terminal.screen import Screen
-
-    screen = Screen(sys.stderr)
-    show_logs(screen)
-    return screen
+    anyio.run(_serve, app, host, port, token, [f"Showing {shown(runtime.store)}"], out, screen)
 
 
 def _token() -> str:
@@ -121,7 +106,7 @@ def _token() -> str:
 async def _serve(app: App, host: str, port: int, token: str, lines: list[str], out: TextIO, screen: Screen) -> NoReturn:
     from runtime.server.listening import listen, serve
 
-    def announce() -> None:
+    def say_ready() -> None:
         for line in lines:
             screen.say(line, "bold")
         screen.drain()
@@ -135,7 +120,7 @@ async def _serve(app: App, host: str, port: int, token: str, lines: list[str], o
             link = _link(listener.getsockname(), token)
             if os.environ.get("BRICKS_TOKEN"):
                 lines = [*lines, "In a browser, add ?token= and the value of BRICKS_TOKEN to this address."]
-            await serve(app, listener, scope, announce)
+            await serve(app, listener, scope, say_ready)
         screen.drain()
         exits.exit_now(exits.INTERRUPTED)
 

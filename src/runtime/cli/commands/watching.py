@@ -22,12 +22,16 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 2
+_REQUESTS_IN_A_SUMMARY = 5
 
 
 def show(
     run_id: flag.RunArgument,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Keep showing events until the run ends, and exit with its code.")
+    ] = False,
+    summary: Annotated[
+        bool, typer.Option("--summary", help="Only the ending: failures, status, cost and the requests that wait.")
     ] = False,
     target: flag.TargetOption = None,
     store: flag.StoreOption = None,
@@ -39,11 +43,17 @@ def show(
     """Print a run's timeline, its answer and its cost."""
     from runtime.cli.session import Session
 
-    with Session.open(ModeFlags(json, events_json, protocol_json, mask), timeline=True) as session:
+    flags = ModeFlags(json, events_json, protocol_json, mask)
+    if summary and flags != ModeFlags():
+        raise ConfigError("--summary is for people. For the ending as JSON, give --json without it.")
+    with Session.open(flags, timeline=True, summary=summary) as session:
         found = FoundRun(run_id, store, target)
         session.hints = found.hints
-        for event in found.stored.events:
-            session.screen.make_room_for(event.path)
+        if summary:
+            found.hints.most_requests = _REQUESTS_IN_A_SUMMARY
+        else:
+            for event in found.stored.events:
+                session.screen.make_room_for(event.path)
         sys.exit(anyio.run(_report, session, found, follow))
 
 

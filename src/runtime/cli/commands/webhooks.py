@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,10 +13,10 @@ import typer
 
 from runtime.cli import exits
 from runtime.cli import options as flag
-from runtime.cli.modes.machine import json_line
-from runtime.cli.targets import load_target
+from runtime.cli.commands import listing
+from runtime.cli.targets import open_runtime
 from runtime.cli.terminal.streams import claim_stdout
-from runtime.cli.text import printable
+from runtime.cli.text import columns, printable
 from runtime.errors import ConfigError
 from runtime.runtime import Runtime
 from runtime.stores import locations
@@ -35,25 +36,19 @@ def list_deliveries(
     status: Annotated[
         str | None, typer.Option("--status", metavar="STATUS", help="pending, delivered, failed.")
     ] = None,
-    limit: Annotated[int, typer.Option("--limit", metavar="N", min=0, help="How many to list, or 0 for all.")] = 50,
+    limit: listing.LimitOption = 50,
     target: _TargetOption = None,
     store: flag.StoreOption = None,
-    json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    json: listing.JsonOption = False,
 ) -> None:
     """List the deliveries, newest first."""
     from runtime.webhooks import deliveries
 
-    out, runtime = claim_stdout(), _runtime(target, store)
+    out, runtime = claim_stdout(), open_runtime(target, store)
     wanted: Any = status  # `deliveries` checks it
-    found = anyio.run(partial(deliveries, runtime, status=wanted, limit=limit + 1 if limit else None))
-    shown = found[: limit or None]
-    if json:
-        out.write(json_line([each.model_dump(mode="json") for each in shown]))
-    else:
-        none = f"There are no {f'{status} ' if status else ''}deliveries in {locations.shown(runtime.store)}.\n"
-        out.write(printable(_table(shown) if shown else none))
-    if len(found) > len(shown):
-        print(f"These are the newest {limit}. --limit 0 lists all.", file=sys.stderr)
+    found = anyio.run(partial(deliveries, runtime, status=wanted, limit=listing.one_more_than(limit)))
+    if_none = f"There are no {f'{status} ' if status else ''}deliveries in {locations.shown(runtime.store)}."
+    listing.print_newest(out, found, limit, json=json, table=_table, if_none=if_none)
 
 
 @webhooks.command("retry")
@@ -70,7 +65,7 @@ def retry_deliveries(
     """
     if bool(ids) == failed:
         raise ConfigError("Give the ids of deliveries, or --failed. `bricks webhooks list` shows them.")
-    out, runtime = claim_stdout(), _runtime(target, store)
+    out, runtime = claim_stdout(), open_runtime(target, store)
     if target is not None and not runtime._webhooks:
         raise ConfigError(f"The module of {target} has no `runtime = Runtime(webhooks=[...])` to send with.")
     repeated = anyio.run(_retry, runtime, ids)
@@ -83,22 +78,18 @@ def retry_deliveries(
 
 async def _retry(runtime: Runtime, ids: list[str] | None) -> list[Delivery]:
     """The deliveries as they stand afterwards."""
-    from runtime.webhooks import deliveries, retry
+    from runtime.webhooks import deliveries, retry_delivery
 
     async with runtime:
         chosen = ids or [each.id for each in reversed(await deliveries(runtime, status="failed", limit=None))]
-        repeated = {id: await retry(runtime, id) for id in chosen}
+        repeated = {id: await retry_delivery(runtime, id) for id in chosen}
         if not repeated or (mail := runtime._store.mail) is None:
             return list(repeated.values())
         await mail.catch_up()
         return [each for each in await deliveries(runtime, limit=None) if each.id in repeated]
 
 
-def _runtime(target: str | None, store: str | None) -> Runtime:
-    return Runtime(flag.store_location(store)) if target is None else load_target(target).runtime(store)
-
-
-def _table(found: list[Delivery]) -> str:
+def _table(found: Sequence[Delivery]) -> str:
     def clock(at: datetime | None) -> str:
         return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else "-"
 
@@ -107,5 +98,4 @@ def _table(found: list[Delivery]) -> str:
         (d.id, d.type, d.run_id or "-", d.origin, d.status, str(d.attempts), clock(d.due_at), d.error or "")
         for d in found
     ]
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in (header, *rows))
+    return columns([header, *rows])

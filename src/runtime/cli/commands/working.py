@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import anyio
 import typer
@@ -17,6 +17,7 @@ from runtime.cli.terminal.signals import catch_signals
 from runtime.cli.terminal.streams import claim_stdout
 from runtime.concurrency.threads import threads_left_running
 from runtime.journal.events import RunEvent, RunFinish, RunQueued, RunResume, RunStart
+from runtime.running.team import check_team
 from runtime.runtime import Runtime
 from runtime.stores import locations
 
@@ -25,10 +26,8 @@ if TYPE_CHECKING:
 
 
 def worker(
-    targets: Annotated[
-        list[str], typer.Argument(metavar="TARGET...", help="The teams. The first one's module supplies the Runtime.")
-    ],
-    limit: Annotated[int, typer.Option("--limit", metavar="N", min=1, max=100_000, help="Runs at once.")] = 16,
+    targets: flag.TargetsArgument,
+    limit: flag.RunsAtOnceOption = 16,
     until_idle: Annotated[bool, typer.Option("--until-idle", help="Exit once nothing is left to do.")] = False,
     model: flag.ModelOption = None,
     prices: flag.PricesOption = None,
@@ -40,20 +39,14 @@ def worker(
 
     When it is stopped, its runs go back into the queue.
     """
-    from runtime.cli.terminal.logs import show_logs
-    from runtime.cli.terminal.screen import Screen
-    from runtime.running.team import check_team
-
     claim_stdout()
-    screen = Screen(sys.stderr)
-    show_logs(screen)
+    screen = open_screen()
     loaded = [load_target(each, model=model, prices=prices) for each in targets]
     teams, runtime = [each.team for each in loaded], loaded[0].runtime(store, trace, temporal)
     for team in teams:
         check_team(team, team.name)
         screen.make_room_for(team.name)
-    observers: Any = (*runtime._observers, partial(announce, screen))
-    runtime._observers = observers
+    announce_runs(runtime, screen)
     screen.say(f"Working on {', '.join(team.name for team in teams)} from {locations.shown(runtime.store)}", "bold")
     sys.exit(anyio.run(_work, runtime, partial(runtime.work, teams, limit=limit, until_idle=until_idle), screen))
 
@@ -72,8 +65,22 @@ async def _work(runtime: Runtime, work: Callable[[], Awaitable[None]], screen: S
     return code
 
 
-def announce(screen: Screen, event: RunEvent) -> None:
+def open_screen() -> Screen:
+    """Standard error, with the library's log on it."""
+    from runtime.cli.terminal.logs import show_logs
+    from runtime.cli.terminal.screen import Screen
+
+    screen = Screen(sys.stderr)
+    show_logs(screen)
+    return screen
+
+
+def announce_runs(runtime: Runtime, screen: Screen) -> None:
     """One line as each run starts and ends. `bricks show --follow` has the rest."""
+    runtime._observers = (*runtime._observers, partial(_announce, screen))
+
+
+def _announce(screen: Screen, event: RunEvent) -> None:
     from runtime.cli.terminal.screen import Line, Mark, mark_of
 
     if event.parent_id is not None:

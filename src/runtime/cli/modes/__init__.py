@@ -1,1 +1,1 @@
-"""The four ways to report a run. They know nothing of commands, and take any pydantic models as events."""
+"""The ways to report a run. They know nothing of commands, and all but `summary` take any pydantic models as events."""

@@ -20,7 +20,7 @@ Manner = Literal["terminal", "log", "timeline"]
 _FOOTER_ROWS = 6
 _TAIL_CHARS = 50
 _LOG_LINE_CHARS = 160
-_ERROR_CHARS = 300
+ERROR_CHARS = 300
 _BAR_CELLS = 20
 
 
@@ -141,7 +141,7 @@ class RunNarrator:
         if event.error is None or event.error == self._last_error:
             return event.status
         self._last_error = event.error
-        return f"{event.status}: {brief(event.error, _ERROR_CHARS)}"
+        return f"{event.status}: {brief(event.error, ERROR_CHARS)}"
 
     # Model calls
 
@@ -161,7 +161,7 @@ class RunNarrator:
                 details.append(self._cost_so_far())
         if isinstance(event, events.ModelError):
             self._last_error = event.error
-            return [*said, Line("failed", label, brief(event.error, _ERROR_CHARS), details)]
+            return [*said, Line("failed", label, brief(event.error, ERROR_CHARS), details)]
         assert isinstance(event, events.ModelFinish)
         if event.finish_reason != "stop":
             problem = "was cut off" if event.finish_reason == "length" else "refused"
@@ -197,7 +197,7 @@ def _other(event: RunEvent, label: str) -> Line | None:
             return Line("done", label, f"{event.tool_name} gave {brief(event.output)}", [_took(event)])
         case events.ToolError():
             mark: Mark = "failed" if event.reason in ("exception", "timeout") else "warning"
-            return Line(mark, label, f"{brief(event.tool_name)}: {brief(event.error, _ERROR_CHARS)}", [_took(event)])
+            return Line(mark, label, f"{brief(event.tool_name)}: {brief(event.error, ERROR_CHARS)}", [_took(event)])
         case events.ApprovalRequested():
             need = "is in doubt" if event.kind == "in_doubt" else "needs approval"
             return Line("warning", label, f"{brief(as_call(event.tool_name, event.input))} {need}", [event.approval_id])
