@@ -3,7 +3,7 @@
 from bricks.coding.agent import coding_brick, run_agent
 from bricks.coding.env import AgentEnv
 from bricks.coding.errors import ActionError, PermissionDenied
-from bricks.coding.events import AgentEvent
+from bricks.coding.events import AgentEvent, AnyAgentEvent
 from bricks.coding.patches import Change, Patcher, Plan
 from bricks.coding.permissions import Action, Permissions
 from bricks.coding.shell import CommandResult, Shell
@@ -14,6 +14,7 @@ __all__ = [
     "ActionError",
     "AgentEnv",
     "AgentEvent",
+    "AnyAgentEvent",
     "Change",
     "CommandResult",
     "Content",

@@ -8,7 +8,7 @@ import typer
 
 from bricks.coding.agent import CUT_OFF, MAX_STEPS, coding_brick, nobody_to_ask
 from bricks.coding.env import Approvals
-from bricks.coding.events import ActionCompleted, AgentEvent
+from bricks.coding.events import ActionCompleted, AnyAgentEvent
 from bricks.coding.flags import PROGRAM, KeptFlags, ResumeHint
 from bricks.coding.narrator import AgentMode, describe_request
 from bricks.coding.shell import TIMEOUT_SECONDS
@@ -57,6 +57,7 @@ def agent(
     events_json: flag.EventsOption = False,
     protocol_json: flag.ProtocolOption = False,
     mask: flag.MaskOption = None,
+    version: flag.VersionOption = False,
 ) -> None:
     """Work on a repository. Without --apply, patches are only printed."""
     with Host.speaking(PROGRAM, ModeFlags(json, events_json, protocol_json, mask), AgentMode) as host:
@@ -77,12 +78,12 @@ def agent(
         runtime, agent_env = flags.runtime(location), flags.agent_env(host.mode.event)
         coder = coding_brick(agent_env, max_steps=flags.max_steps)
         on_approval, approver = _who_decides(host.screen, yes)
-        host.hints = ResumeHint(location, yes=yes)
+        host.hints = hint = ResumeHint(location, yes=yes)
         if stored is not None:
             translator = Translator(agent_env)
             earlier = [each for event in stored.events for each in translator.translate(event)]
             if flags.apply:
-                _refuse_proposals(earlier, ResumeHint(location, yes=yes).command(stored.run_id))
+                _refuse_proposals(earlier, hint.command(stored.run_id))
             host.mode.recall(earlier)
             host.carry_on(coder, stored, runtime=runtime, budget=budget, on_approval=on_approval, approver=approver)
         host.start(
@@ -102,7 +103,7 @@ def main() -> NoReturn:
     run_command(lambda: app(prog_name=PROGRAM, windows_expand_args=False))
 
 
-def _refuse_proposals(earlier: list[AgentEvent], resume_command: str) -> None:
+def _refuse_proposals(earlier: list[AnyAgentEvent], resume_command: str) -> None:
     """The model would not send them again, so the workspace would get only the later part of the change."""
     patches = (each.output for each in earlier if isinstance(each, ActionCompleted) and each.kind == "patch")
     if any(each["status"] == "proposed" for each in patches):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bricks import Model, Settings
-from bricks.coding.events import AgentEvent, EventSink, Mode
+from bricks.coding.events import AnyAgentEvent, EventSink, Mode
 from bricks.coding.patches import Patcher
 from bricks.coding.permissions import Action, Answer, Permissions
 from bricks.coding.shell import Shell
@@ -52,7 +52,7 @@ class AgentEnv:
         patch: Patcher | None = None,
         permissions: Permissions | Callable[[Action], Answer] | None = None,
         approvals: Approvals | None = None,
-        events: EventSink | Callable[[AgentEvent], object] | None = None,
+        events: EventSink | Callable[[AnyAgentEvent], object] | None = None,
     ) -> None:
         if isinstance(fs, (str, os.PathLike)):
             fs = Workspace(fs)
@@ -79,7 +79,7 @@ class AgentEnv:
 
 @dataclass
 class _Sink:
-    emit: Callable[[AgentEvent], object]
+    emit: Callable[[AnyAgentEvent], object]
 
 
 def _checked(name: str, given: Any, expected: str, *members: str) -> Any:

@@ -28,12 +28,6 @@ class AgentEvent(BaseModel):
     """Tells apart agents that work in one run."""
 
 
-class EventSink(Protocol):
-    """`emit` may be async. If it raises, that is logged and ignored."""
-
-    def emit(self, event: AgentEvent, /) -> object: ...
-
-
 class RunStarted(AgentEvent):
     """The agent starts, or carries on. Only the first start has the `goal`."""
 
@@ -138,3 +132,25 @@ class PatchApplied(ActionEvent):
 
     type: Literal["agent.patch.applied"] = "agent.patch.applied"
     files: list[str]
+
+
+AnyAgentEvent = (
+    RunStarted
+    | RunCompleted
+    | ActionStarted
+    | ActionCompleted
+    | ActionFailed
+    | ObservationRecorded
+    | ToolTimeout
+    | PermissionDenied
+    | ApprovalRequested
+    | ApprovalResolved
+    | PatchApplied
+)
+"""For annotations: a type checker narrows it by `type`."""
+
+
+class EventSink(Protocol):
+    """`emit` may be async. If it raises, that is logged and ignored."""
+
+    def emit(self, event: AnyAgentEvent, /) -> object: ...

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from bricks.coding.agent import MAX_STEPS
 from bricks.coding.env import AgentEnv
-from bricks.coding.events import AgentEvent
+from bricks.coding.events import AnyAgentEvent
 from bricks.coding.permissions import Permissions
 from bricks.coding.shell import TIMEOUT_SECONDS, Shell
 from bricks.coding.workspace import Workspace
@@ -62,7 +62,7 @@ class KeptFlags(BaseModel):
     def runtime(self, store: str) -> Runtime:
         return Runtime(store, price_table=None if self.prices is None else load_prices(self.prices))
 
-    def agent_env(self, events: Callable[[AgentEvent], object]) -> AgentEnv:
+    def agent_env(self, events: Callable[[AnyAgentEvent], object]) -> AgentEnv:
         return AgentEnv(
             fs=Workspace(self.workspace),
             shell=Shell(timeout=self.timeout, env=self.env),

@@ -7,7 +7,7 @@ import shlex
 from typing import Any, TextIO
 
 from bricks.coding import events
-from bricks.coding.events import AgentEvent
+from bricks.coding.events import AnyAgentEvent
 from bricks.coding.proposals import one_patch
 from bricks.coding.workspace import Workspace
 from runtime import ApprovalRequest
@@ -42,7 +42,7 @@ class AgentNarrator:
         self._steps = 0
         self._running: dict[str, Line] = {}
 
-    def lines(self, event: AgentEvent) -> list[Line | str]:
+    def lines(self, event: AnyAgentEvent) -> list[Line | str]:
         match event:
             case events.RunStarted():
                 self.workspace = event.workspace

@@ -28,7 +28,7 @@ class Change(BaseModel):
     """Its new bytes, one to a character so that any encoding survives JSON. None deletes it."""
     executable: bool | None = None
 
-    def content(self) -> Content | None:
+    def _content(self) -> Content | None:
         """What to write, or None to delete the file."""
         return None if self.after is None else Content(self.after.encode("latin-1"), self.executable)
 
@@ -61,7 +61,7 @@ class Patcher:
         with _writing:
             contents = {}
             for change in plan.changes:
-                now, content = _digest(_read(fs, change.path)), change.content()
+                now, content = _digest(_read(fs, change.path)), change._content()
                 if now == change.before:
                     contents[change.path] = content
                 elif now != _digest(content and content.data):

@@ -40,7 +40,7 @@ class _Draft:
         self._renamed_to: dict[str, str] = {}
 
     def add(self, plan: Plan) -> None:
-        contents = {change.path: change.content() for change in plan.changes}
+        contents = {change.path: change._content() for change in plan.changes}
         for path in [each for each in self._files if each not in contents]:
             if any(_is_nested(path, new) or self._renamed_to.get(new) == path for new in contents):
                 del self._files[path]

@@ -10,11 +10,12 @@ from typing import Any
 import runtime
 from bricks.coding import events
 from bricks.coding.env import AgentEnv
-from bricks.coding.events import AgentEvent, EventSink
+from bricks.coding.events import AnyAgentEvent, EventSink
 from bricks.coding.tools import DENIED, PLAN_STEP, TIMED_OUT
 from runtime import RunEvent
 
 _logger = getLogger("bricks")
+_SINK_RAISED = "The event sink raised, and was ignored."
 
 
 class Translator:
@@ -25,7 +26,7 @@ class Translator:
         self._reasons: dict[tuple[str, str | None], str] = {}
         """For a tool call that has said why it is about to fail."""
 
-    def translate(self, event: RunEvent) -> list[AgentEvent]:
+    def translate(self, event: RunEvent) -> list[AnyAgentEvent]:
         if event.path.endswith(f"/{PLAN_STEP}"):
             return []
         head: dict[str, Any] = {name: getattr(event, name) for name in ("run_id", "seq", "at", "path", "call_id")}
@@ -46,7 +47,7 @@ class Translator:
             return self._of_tool(event, head | {"action_id": id, "kind": tool})
         return []
 
-    def _of_tool(self, event: RunEvent, head: dict[str, Any]) -> list[AgentEvent]:
+    def _of_tool(self, event: RunEvent, head: dict[str, Any]) -> list[AnyAgentEvent]:
         reason = self._reasons.pop((event.run_id, head["action_id"]), None)
         match event:
             case runtime.ToolCalled():
@@ -68,7 +69,7 @@ class Translator:
 
 def _of_model(
     event: runtime.ModelStart | runtime.ModelFinish | runtime.ModelError, head: dict[str, Any]
-) -> list[AgentEvent]:
+) -> list[AnyAgentEvent]:
     if isinstance(event, runtime.ModelStart):
         return [events.ActionStarted(**head, input={"model": event.model, "step": event.step_index})]
     if isinstance(event, runtime.ModelError):
@@ -78,14 +79,14 @@ def _of_model(
     return _completed(head, reply, event.duration_ms, usage=event.usage, cost=event.cost)
 
 
-def _completed(head: dict[str, Any], output: Any, duration_ms: float, **bill: Any) -> list[AgentEvent]:
+def _completed(head: dict[str, Any], output: Any, duration_ms: float, **bill: Any) -> list[AnyAgentEvent]:
     return [
         events.ActionCompleted(**head, output=output, duration_ms=duration_ms, **bill),
         events.ObservationRecorded(**head, ok=True, observation=output),
     ]
 
 
-def _failed(head: dict[str, Any], error: str, reason: Any, duration_ms: float) -> list[AgentEvent]:
+def _failed(head: dict[str, Any], error: str, reason: Any, duration_ms: float) -> list[AnyAgentEvent]:
     return [
         events.ActionFailed(**head, error=error, reason=reason, duration_ms=duration_ms),
         events.ObservationRecorded(**head, ok=False, observation=error),
@@ -103,7 +104,7 @@ def observer_for(env: AgentEnv, sink: EventSink) -> Callable[[RunEvent], Awaitab
                 if isawaitable(outcome := sink.emit(each)):
                     waiting.append(outcome)
             except Exception:
-                _logger.exception("The event sink raised, and was ignored.")
+                _logger.exception(_SINK_RAISED)
         return _await_all(waiting) if waiting else None
 
     return observe
@@ -114,4 +115,4 @@ async def _await_all(waiting: list[Awaitable[object]]) -> None:
         try:
             await outcome
         except Exception:
-            _logger.exception("The event sink raised, and was ignored.")
+            _logger.exception(_SINK_RAISED)

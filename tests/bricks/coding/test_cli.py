@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -219,3 +220,13 @@ def test_wrong_usage_is_told_in_a_final_state(server, repo, arguments, problem):
 
     (line,) = done.json_lines
     assert done.code == 2 and problem in done.err and problem in line["state"]["stop_reason"]
+
+
+def test_it_prints_its_version(server, tmp_path):
+    done = agent("--version", cwd=tmp_path)
+    assert (done.code, done.out) == (0, f"bricks-agent {version('bricks-and-structures')}\n")
+
+
+def test_a_run_that_is_not_found_may_be_in_another_store(server, tmp_path):
+    refused = agent("--resume", "r", cwd=tmp_path)
+    assert (refused.code, "name that with --store" in refused.err) == (2, True)
