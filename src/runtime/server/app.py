@@ -38,7 +38,7 @@ _API: list[tuple[str, str, Handler]] = [
     ("GET", "/runs/{run_id:path}", runs.read_run),
     ("GET", "/cost", cost.read_cost),
     ("GET", "/deliveries", webhooks.list_deliveries),
-    ("POST", "/deliveries/{delivery_id}/retry", webhooks.retry_delivery),
+    ("POST", "/deliveries/{delivery_id}/retry", webhooks.retry),
 ]
 _PAGES: list[tuple[str, Handler]] = [
     ("/", views.home),
@@ -48,7 +48,7 @@ _PAGES: list[tuple[str, Handler]] = [
     ("/ui/runs/{run_id:path}", views.run),
     ("/ui/approvals", views.approvals),
     ("/ui/cost", views.cost),
-    ("/ui/deliveries", views.failed_deliveries),
+    ("/ui/deliveries", views.undelivered),
     ("/ui/static/{name}", static_file),
 ]
 _POLICY = (
@@ -132,6 +132,7 @@ class App:
             await send(message)
 
         scope.setdefault("app", self)  # which makes the router raise for a wrong path or method
+        scope.pop("starlette.exception_handlers", None)  # a host's, which would answer our errors in its own format
         try:
             await self._router(scope, receive, send_with_headers)
         except Exception as error:

@@ -1,7 +1,7 @@
 """Webhooks out (`Webhook`) and in (`Hook`). Neither needs a web framework."""
 
 from runtime.stores.outbox import Delivery
-from runtime.webhooks.history import deliveries, retry
+from runtime.webhooks.history import deliveries, retry_delivery
 from runtime.webhooks.hook import Hook
 from runtime.webhooks.schemes import HookResponse, Incoming, InvalidSignature, verify
 from runtime.webhooks.secrets import new_secret
@@ -16,6 +16,6 @@ __all__ = [
     "Webhook",
     "deliveries",
     "new_secret",
-    "retry",
+    "retry_delivery",
     "verify",
 ]

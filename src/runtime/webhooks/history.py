@@ -33,7 +33,7 @@ async def deliveries(
     return [] if database is None else await database.read(lambda db: outbox.listed(db, status, tags or {}, most))
 
 
-async def retry(runtime: Runtime, delivery_id: str, *, tags: Mapping[str, str] | None = None) -> Delivery:
+async def retry_delivery(runtime: Runtime, delivery_id: str, *, tags: Mapping[str, str] | None = None) -> Delivery:
     """Make a delivery due now, with the same id and body, and switch its endpoint on again. Raises `NotFound`.
 
     It is sent by this Runtime if that has its `Webhook`, and else by the next that has and works the store.

@@ -105,7 +105,8 @@ class Hook:
         receipt = f"{self.name}-{hashlib.sha256(str(key).encode(errors='surrogatepass')).hexdigest()[:24]}"
         first = run_id = None
         if (input := await self._input_for(delivery)) is not None:
-            options = Options(run_id=(run_id := receipt), tags={"hook": self.name}, origin=origin)
+            run_id = receipt
+            options = Options(run_id=run_id, tags={"hook": self.name}, origin=origin)
             first = launch.queued(self.target, Untrusted(input), options, runtime)
         data = {"id": delivery.id, "type": delivery.type, "payload": delivery.payload, "run_id": run_id}
         event = _Received(f"webhook.{self.name}", data, self.target.name)

@@ -34,7 +34,7 @@ class HookResponse:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Incoming:
     """A request whose signature holds. What it says is still untrusted: anyone can open a pull request."""
 
@@ -101,9 +101,9 @@ class _Standard(Scheme):
             answer = HookResponse(
                 204, headers={"webhook-challenge-response": challenge_response(self._keys[0], challenge)}
             )
-            return Incoming(id, None, None, id, headers, answer)
+            return Incoming(id=id, type=None, payload=None, key=id, headers=headers, handshake=answer)
         payload = _payload(body, headers)
-        return Incoming(id, _text(payload, "type"), payload, id, headers)
+        return Incoming(id=id, type=_text(payload, "type"), payload=payload, key=id, headers=headers)
 
 
 class _GitHub(Scheme):
@@ -113,9 +113,9 @@ class _GitHub(Scheme):
     def _read(self, body: bytes, headers: dict[str, str]) -> Incoming:
         # GitHub signs neither its delivery id nor a time, so a captured request could be sent again for ever under
         # new ids. The body is all that is signed, and a redelivery repeats it.
-        kind, key = headers.get("x-github-event"), hashlib.sha256(body).hexdigest()
+        id, kind, payload = headers.get("x-github-delivery"), headers.get("x-github-event"), _payload(body, headers)
         answer = json_response(200, pong=True) if kind == "ping" else None
-        return Incoming(headers.get("x-github-delivery"), kind, _payload(body, headers), key, headers, answer)
+        return Incoming(id=id, type=kind, payload=payload, key=_digest(body), headers=headers, handshake=answer)
 
 
 class _Stripe(Scheme):
@@ -129,7 +129,7 @@ class _Stripe(Scheme):
     def _read(self, body: bytes, headers: dict[str, str]) -> Incoming:
         payload = _payload(body, headers)
         id = _text(payload, "id")
-        return Incoming(id, _text(payload, "type"), payload, id or hashlib.sha256(body).hexdigest(), headers)
+        return Incoming(id=id, type=_text(payload, "type"), payload=payload, key=id or _digest(body), headers=headers)
 
 
 class _Slack(Scheme):
@@ -153,7 +153,7 @@ class _Slack(Scheme):
             answer = json_response(200, challenge=challenge)
         elif "ssl_check" in payload:
             answer = HookResponse(200)
-        return Incoming(id, kind, payload, id or hashlib.sha256(body).hexdigest(), headers, answer)
+        return Incoming(id=id, type=kind, payload=payload, key=id or _digest(body), headers=headers, handshake=answer)
 
 
 _SCHEMES: dict[str, type[Scheme]] = {"standard": _Standard, "github": _GitHub, "stripe": _Stripe, "slack": _Slack}
@@ -181,6 +181,10 @@ def _check_age(timestamp: str) -> None:
 def _compare(given: Iterable[str], expected: list[str]) -> None:
     if not any(hmac.compare_digest(a.encode(errors="replace"), b.encode()) for a in given for b in expected):
         raise InvalidSignature("The signature does not match. Check the secret, and that nothing rewrites the body.")
+
+
+def _digest(body: bytes) -> str:
+    return hashlib.sha256(body).hexdigest()
 
 
 def _payload(body: bytes, headers: dict[str, str]) -> Any:

@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 from runtime import ConfigError, NotFound, Runtime
-from runtime.webhooks import Webhook, deliveries, retry
+from runtime.webhooks import Webhook, deliveries, retry_delivery
 from tests.support.postgres import only_on
 from tests.support.scripts import echo, until
 from tests.support.webhooks import HANG, HANG_UP, OTHER_SECRET, SECRET, Receiver
@@ -57,7 +57,7 @@ async def test_the_default_schedule_is_the_specifications(receiver, store):
         if delivery.status == "failed":
             break
         waits.append((delivery.due_at - delivery.attempted_at).total_seconds())
-        await retry(runtime, delivery.id)
+        await retry_delivery(runtime, delivery.id)
     expected = [5, 300, 1800, *(hours * 3600 for hours in (2, 5, 10, 14, 20, 24))]
     assert all(1 <= wait / each <= 1.201 for wait, each in zip(waits, expected, strict=True))
     assert (len(receiver.requests), delivery.error) == (10, "HTTP 500")
@@ -99,7 +99,7 @@ async def test_a_410_switches_the_endpoint_off_until_a_retry(receiver, store):
     first, second = await one_delivery(receiver.url, store), await one_delivery(receiver.url, store)
     assert (first.status, second.status, second.attempts, len(receiver.requests)) == ("failed", "failed", 0, 1)
     async with sending(receiver.url, store) as runtime:
-        await retry(runtime, second.id)
+        await retry_delivery(runtime, second.id)
     assert (await one_delivery(receiver.url, store)).status == "delivered"
     assert [each.status for each in await deliveries(runtime)] == ["delivered", "delivered", "failed"]
 
@@ -125,8 +125,9 @@ async def test_a_dead_endpoint_holds_up_neither_runs_nor_other_endpoints(receive
 
 
 async def test_closing_gives_up_on_a_silent_endpoint_and_the_next_worker_delivers(receiver, store, caplog):
-    receiver.answers = [HANG]
+    receiver.otherwise = HANG
     delivery = await one_delivery(receiver.url, store, timeout=600)
+    receiver.otherwise = 204
     assert (delivery.status, delivery.attempts, "not delivered yet" in caplog.text) == ("pending", 0, True)
     async with sending(receiver.url, store) as runtime:
         await runtime.work([], until_idle=True)
@@ -143,7 +144,7 @@ async def test_a_worker_sends_what_becomes_due_elsewhere_and_only_for_its_own_en
     ):
         tasks.start_soon(working.work, team)
         for delivery in (theirs, ours):
-            await retry(plain, delivery.id)
+            await retry_delivery(plain, delivery.id)
         await until(lambda: deliveries(plain, status="delivered"))
         tasks.cancel_scope.cancel()
     assert [each.status for each in await deliveries(plain)] == ["pending", "delivered"]
@@ -217,7 +218,7 @@ async def test_tags_confine_listing_and_retrying(receiver, store):
         [delivery] = await deliveries(runtime, tags={"tenant": "acme"})
         assert delivery.run_id == "acme"
         with pytest.raises(NotFound):
-            await retry(runtime, delivery.id, tags={"tenant": "other"})
+            await retry_delivery(runtime, delivery.id, tags={"tenant": "other"})
 
 
 @only_on("sqlite")
@@ -225,7 +226,7 @@ async def test_asking_an_empty_store_creates_nothing(store):
     for runtime in (Runtime(), Runtime(store)):
         assert await deliveries(runtime) == []
         with pytest.raises(NotFound, match="bricks webhooks list"):
-            await retry(runtime, "msg_1")
+            await retry_delivery(runtime, "msg_1")
         with pytest.raises(ConfigError, match="pending, delivered, failed"):
             await deliveries(runtime, status="lost")
     assert not store.exists()

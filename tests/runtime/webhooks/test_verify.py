@@ -5,7 +5,7 @@ import pytest
 import standardwebhooks
 
 from runtime import ConfigError, InvalidValue
-from runtime.webhooks import InvalidSignature, new_secret, verify
+from runtime.webhooks import Incoming, InvalidSignature, new_secret, verify
 from tests.support.webhooks import OTHER_SECRET, SCHEMES, SECRET, signed
 
 every_scheme = pytest.mark.parametrize("scheme", SCHEMES)
@@ -140,3 +140,9 @@ def test_a_useless_secret_is_refused_without_being_shown(secret):
 def test_a_body_that_is_no_longer_raw_is_refused():
     with pytest.raises(ConfigError, match="raw bytes"):
         verify({"a": 1}, {}, scheme="github", secret=SECRET)
+
+
+def test_an_incoming_is_made_by_keyword_only():
+    assert Incoming(id="1", type="push", payload={}, key="1", headers={}).handshake is None
+    with pytest.raises(TypeError, match="positional"):
+        Incoming("1", "push", {}, "1", {})

@@ -13,7 +13,7 @@ from runtime.server.answers import json_response
 from runtime.server.reading import Fields, read_body, read_query
 from runtime.server.service import Service, Visit
 from runtime.stores.outbox import DeliveryStatus
-from runtime.webhooks import deliveries, retry
+from runtime.webhooks import deliveries, retry_delivery
 
 
 class DeliveryFilter(Fields):
@@ -37,6 +37,6 @@ async def list_deliveries(visit: Visit) -> Response:
     return json_response({"deliveries": [each.model_dump(mode="json") for each in found]})
 
 
-async def retry_delivery(visit: Visit) -> Response:
-    delivery = await retry(visit.runtime, visit.request.path_params["delivery_id"], tags=visit.access.tags)
+async def retry(visit: Visit) -> Response:
+    delivery = await retry_delivery(visit.runtime, visit.request.path_params["delivery_id"], tags=visit.access.tags)
     return json_response(delivery.model_dump(mode="json"), 202)

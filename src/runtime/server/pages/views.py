@@ -128,7 +128,7 @@ async def cost(visit: Visit) -> Response:
     )
 
 
-async def failed_deliveries(visit: Visit) -> Response:
+async def undelivered(visit: Visit) -> Response:
     failed = await deliveries(visit.runtime, status="failed", limit=200, tags=visit.access.tags)
     pending = await deliveries(visit.runtime, status="pending", limit=200, tags=visit.access.tags)
     return await render(visit, "deliveries.html", failed=failed, pending=pending)
