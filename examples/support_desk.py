@@ -9,6 +9,7 @@
     desk /bill
 
 A key may approve its shop's refunds, so it belongs to the shop's own backend, and never to a customer.
+For a key that may only ask, give its Caller `may_decide=False`.
 Set BRICKS_MODEL=provider:model for a real model; without one, a script stands in. Its tests are test_support_desk.py.
 """
 

@@ -164,3 +164,13 @@ def test_the_cap_holds_for_requests_at_once_and_spares_other_tenants(desk, acme,
     assert "stopped" in {run["status"] for run in runs}
     assert acme.monthly_cap / 2 < spent(desk, acme) <= acme.monthly_cap
     assert ask(desk, globex, "What about order 2001?")["status"] == "done"
+
+
+def test_a_run_stopped_at_the_cap_is_finished_once_that_is_raised(desk, acme):
+    acme.monthly_cap = Decimal("0.0001")
+    run = ask(desk, acme, "What about order 1042?")
+    assert run["status"] == "stopped"
+
+    acme.monthly_cap = Decimal(5)
+    resumed = post(desk, acme, f"/desk/runs/{run['run_id']}/resume")
+    assert settled(desk, acme, resumed)["output"] == "Order 1042 stands at $249."

@@ -1,13 +1,11 @@
 """Who is calling, and what keeps other sites from calling through a browser."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from inspect import iscoroutinefunction
-from ipaddress import ip_address
-from typing import Any, TypedDict
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Any, Required, TypedDict
 
 import anyio.to_thread
 from starlette.exceptions import HTTPException
@@ -16,18 +14,22 @@ from starlette.requests import Request
 from runtime.checks import check_id, check_tags
 from runtime.cost.budget import Budget, check_budget
 from runtime.data import jsontext
+from runtime.errors import ConfigError
+from runtime.journal.events import Opening
 from runtime.running.signatures import resolved
 
 
 class Caller(TypedDict, total=False):
     """What `authorize` returns for a request that it lets in."""
 
-    tags: Mapping[str, str]
-    """Put on the caller's runs. It reaches only runs that have them all, so with none it reaches every run."""
+    tags: Required[Mapping[str, str]]
+    """Put on the caller's runs. It reaches only runs that have them all, so with `{}` it reaches every run."""
     deps: Any
     budget: Budget | None
     name: str
     """Who the journal says decided."""
+    may_decide: bool
+    """Whether it may answer requests for approval. True if left out."""
 
 
 Authorize = Callable[[Request], Caller | Awaitable[Caller | None] | None]
@@ -37,15 +39,27 @@ Authorize = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 class Access:
     """A `Caller` once checked."""
 
-    tags: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str]
     deps: Any = None
     budget: Budget | None = None
     name: str = "http"
+    may_decide: bool = True
 
     def __post_init__(self) -> None:
         check_tags(self.tags)
         check_budget(self.budget)
         check_id(self.name, "caller's name")
+        if not isinstance(self.may_decide, bool):
+            raise ConfigError(f"may_decide must be True or False, not a {type(self.may_decide).__name__}.")
+
+    @property
+    def identity(self) -> str:
+        """What the origin of a run records of the caller that started it."""
+        return self.own("caller")
+
+    def has_started(self, first: Opening) -> bool:
+        """An operator reaches other callers' runs too, for which its deps and budget would be the wrong ones."""
+        return (first.origin or {}).get("caller") == self.identity
 
     def own(self, kind: str, name: str = "") -> str:
         """An id for what this caller calls `name`, which no caller with other tags can arrive at."""
@@ -61,14 +75,25 @@ async def admit(request: Request, authorize: Authorize | None) -> Access:
     _refuse_other_sites(request)
     if authorize is None:
         check_host(request, (), "Give create_app an `authorize` function to serve other names.")
-        return Access()
+        return Access(tags={})
     caller = await call_back(authorize, request)
     if caller is None or caller is False:
         raise HTTPException(401, "This request is not authorized.")
+    return _checked(caller)
+
+
+def _checked(caller: object) -> Access:
+    """Raises `TypeError`, since a `ConfigError` would be answered as the request's fault."""
+    if not isinstance(caller, Mapping) or "tags" not in caller:
+        raise TypeError(
+            "authorize must return None, or a Caller with tags, such as Caller(tags={'tenant': 'acme'}). "
+            "For an operator, who reaches every run, write Caller(tags={})."
+        )
     try:
         return Access(**caller)
-    except (TypeError, ValueError) as error:  # a misspelt `tags` must not open every run to the caller
-        raise TypeError("authorize must return None, or a Caller of tags, deps, budget and name.") from error
+    except (TypeError, ValueError) as error:
+        keys = ", ".join(Caller.__annotations__)
+        raise TypeError(f"authorize returned an invalid Caller, whose keys are {keys}. {error}") from error
 
 
 async def call_back(function: Callable[[Any], Any], argument: Any) -> Any:
@@ -87,7 +112,7 @@ def check_host(request: Request, allowed: Collection[str], remedy: str) -> None:
         raise HTTPException(403, f"This server answers to localhost, not to {name!r:.100}. {remedy}")
 
 
-def _address(text: str) -> Any:
+def _address(text: str) -> IPv4Address | IPv6Address | None:
     try:
         return ip_address(text)
     except ValueError:

@@ -156,15 +156,16 @@ def _entry(row: Sequence[Any], status: RunState, tags: dict[str, str]) -> Entry:
 
 
 def _with_totals(db: Connection, entries: list[Entry]) -> list[tuple[Entry, Totals]]:
-    # `run > 0` is the condition of the index `calls_by_run`. Without it, every call in the store is read.
-    sql = f"SELECT run, {SUMS} FROM calls {{}} AND run > 0 GROUP BY run"
+    sql = f"SELECT run, {SUMS} FROM calls {{}} GROUP BY run"
     rows = _of_runs(db, sql, [entry.key for entry in entries])
     totals = {row[0]: tally_of(row[1:]).totals() for row in rows}
     return [(entry, totals.get(entry.key, Totals())) for entry in entries]
 
 
 def _of_runs(db: Connection, sql: str, keys: list[int]) -> list[Any]:
-    where = f"WHERE run > 0 AND run IN ({', '.join('?' * len(keys))})"  # the first test is for the index calls_by_run
+    """`sql` has `{}` in the place of its WHERE clause."""
+    # `run > 0` is the condition of the index `calls_by_run`. Without it, every call in the store is read.
+    where = f"WHERE run > 0 AND run IN ({', '.join('?' * len(keys))})"
     return db.execute(sql.format(where), keys).fetchall() if keys else []
 
 

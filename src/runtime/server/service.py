@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
@@ -17,9 +17,7 @@ from runtime.server.access import Access
 from runtime.server.catalog import Catalog, Entry, opening_of
 from runtime.server.deps import Loan
 from runtime.stores.sql import SqlStore
-
-if TYPE_CHECKING:
-    from runtime.webhooks import Hook
+from runtime.webhooks import Hook
 
 
 class Service:
@@ -56,9 +54,8 @@ class Visit:
         return url_under(self.request, *steps, **query)
 
     def lend_deps(self, first: Opening) -> None:
-        """Let a run go on with this request's deps if it is the caller's own. An operator's would be the wrong ones."""
-        is_own = (first.origin or {}).get("caller") == self.access.own("caller")
-        if first.needs_deps and is_own and self.access.deps is not None:
+        """Let a run go on with this request's deps if it is the caller's own."""
+        if first.needs_deps and self.access.has_started(first) and self.access.deps is not None:
             self.service.loans[first.run_id] = Loan(self.access.deps)
 
     async def lend_deps_if_lacking(self, entry: Entry) -> None:
@@ -86,8 +83,6 @@ def _teams_by_name(teams: Iterable[Runnable[Any]]) -> dict[str, Runnable[Any]]:
 
 
 def _hooks_by_name(hooks: Iterable[Hook]) -> dict[str, Hook]:
-    from runtime.webhooks import Hook
-
     named: dict[str, Hook] = {}
     for hook in hooks if isinstance(hooks, Iterable) else [hooks]:
         if not isinstance(hook, Hook):

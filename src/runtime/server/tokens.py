@@ -23,13 +23,13 @@ class TokenGuard:
     async def authorize(self, request: Request) -> Caller:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and _same(bearer.strip(), self._token):
-            return Caller()
+            return Caller(tags={})
         if request.method == "GET" and _same(request.query_params.get("token", ""), self._token):
             self._check_browser(request)
             raise HTTPException(303, "The token is now in a cookie.", self._signing_in(request))
         if _same(request.cookies.get(_cookie_name(request), ""), self._cookie):
             self._check_browser(request)
-            return Caller(name="web")
+            return Caller(tags={}, name="web")
         raise HTTPException(
             401,
             "The token is missing or wrong. Open the link that the server printed when it started, "

@@ -5,7 +5,8 @@ from starlette.responses import Response
 
 from runtime import Budget, Runtime
 from runtime.server import Caller
-from runtime.webhooks import Webhook, new_secret
+from runtime.webhooks import Webhook, deliveries, new_secret
+from tests.support.scripts import until
 from tests.support.served import TEAMS, decide, in_a_thread, reaching, serving, start
 
 ACME, GLOBEX, OPERATOR = ({"X-Caller": name} for name in ("acme", "globex", "operator"))
@@ -14,7 +15,7 @@ ACME, GLOBEX, OPERATOR = ({"X-Caller": name} for name in ("acme", "globex", "ope
 def authorize(request):
     name = request.headers.get("x-caller")
     if name == "operator":
-        return Caller(deps="the operator's key", name=name)
+        return Caller(tags={}, deps="the operator's key", name=name)
     return name and Caller(tags={"tenant": name}, deps=f"the key of {name}", budget=Budget(calls=5), name=name)
 
 
@@ -84,8 +85,8 @@ async def test_deliveries_are_listed_and_retried_by_their_runs_caller_alone(tmp_
         webhooks = [Webhook(url, secret=new_secret(), events=["run.done"], schedule=[])]
         async with serving(tmp_path, authorize=authorize, webhooks=webhooks) as client:
             await start(client, "echo", headers=ACME)
-            while not (failed := (await client.get("/deliveries?status=failed", headers=ACME)).json()["deliveries"]):
-                await anyio.sleep(0.02)
+            await until(lambda: deliveries(client.runtime, status="failed"))
+            failed = (await client.get("/deliveries?status=failed", headers=ACME)).json()["deliveries"]
             retry = f"/deliveries/{failed[0]['id']}/retry"
             assert retry in (await client.get("/ui/deliveries", headers=ACME)).text
             assert retry not in (await client.get("/ui/deliveries", headers=GLOBEX)).text
@@ -132,19 +133,48 @@ async def test_restore_deps_picks_a_run_up_without_its_caller(tmp_path):
 async def test_a_run_whose_deps_cannot_be_restored_still_takes_its_callers(tmp_path, caplog):
     run_id = await _left_by_a_shutdown(tmp_path)
     async with serving(tmp_path, authorize=authorize, restore_deps=lambda tags: tags["missing"]) as client:
-        while "restore_deps gave none" not in caplog.text:
-            await anyio.sleep(0.02)
+        await until(lambda: "restore_deps gave none" in caplog.text)
         with anyio.fail_after(45):  # sooner than a worker would try it again anyway
             assert (await reaching(client, run_id, "done", ACME))["output"] == "opened with the key of acme"
 
 
 async def test_an_operators_decision_never_lends_the_operators_deps(client):
     run = await reaching(client, await start(client, "desk", headers=ACME), "paused", OPERATOR)
-    while client._transport.app._service.loans:  # a run at rest holds on to no deps
-        await anyio.sleep(0.05)
+    await until(lambda: not client._transport.app._service.loans)  # a run at rest holds on to no deps
     assert (await decide(client, run, OPERATOR)).status_code == 202
     assert await _after_a_round_of_work(client, run["run_id"]) == "paused"
     assert (await reaching(client, run["run_id"], "done", ACME))["output"] == "refunded 40 with the key of acme"
+
+
+async def test_a_caller_that_may_not_decide_sees_the_request_and_no_buttons(tmp_path):
+    def authorize(request):
+        return Caller(tags={"tenant": "acme"}, may_decide=request.headers.get("x-caller") == "operator")
+
+    async with serving(tmp_path, authorize=authorize) as client:
+        run = await reaching(client, await start(client, "desk"), "paused")
+        for page in ("/ui/approvals", f"/ui/runs/{run['run_id']}"):
+            theirs, deciders = [(await client.get(page, headers=each)).text for each in (None, OPERATOR)]
+            assert "waits for approval" in theirs
+            assert ('name="decision"' in theirs, 'name="decision"' in deciders) == (False, True)
+        for decision in ("approve", "deny"):
+            assert (await decide(client, run, decision=decision)).status_code == 403
+        assert (await decide(client, run, OPERATOR)).status_code == 202  # so it was still open
+        await reaching(client, run["run_id"], "done")
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ({}, "Caller(tags={})"),
+        ({"name": "acme"}, "Caller(tags={})"),
+        ({"tags": {}, "may_decide": "no"}, "True or False"),
+        ({"tags": {}, "may_approve": False}, "tags, deps, budget, name, may_decide"),
+    ],
+)
+async def test_a_malformed_caller_reaches_no_run_and_the_log_says_what_to_write(tmp_path, caplog, given, advice):
+    async with serving(tmp_path, authorize=lambda request: given) as client:
+        assert (await client.get("/runs")).status_code == 500
+    assert advice in str(caplog.records[-1].exc_info[1])
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,15 @@ import re
 import anyio
 import httpx2
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, HTTPException
 
 from runtime import Context, Runtime
-from runtime.server import create_app
+from runtime.server import Caller, create_app
 from structures import sequence
 from tests.support.cli import wait_until
 from tests.support.served import TEAMS, billing, client_of, echo, frames, in_a_thread
+
+CALLER = Caller(tags={}, deps="key")
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -62,7 +64,7 @@ async def test_without_a_lifespan_a_run_gets_its_deps_and_none_of_a_requests_con
         return f"{user.get()}, {ctx.deps}"
 
     user.set("the caller")
-    host = mounted(runtime, lifespan=False, teams=sequence("looks", look), authorize=lambda request: {"deps": "key"})
+    host = mounted(runtime, lifespan=False, teams=sequence("looks", look), authorize=lambda request: CALLER)
     async with runtime, client_of(host) as client:
         place = (await client.post("/api/agents/runs", json={"input": ""})).headers["location"]
         assert (await client.get(place)).json()["output"] == "nobody, key"
@@ -70,7 +72,7 @@ async def test_without_a_lifespan_a_run_gets_its_deps_and_none_of_a_requests_con
 
 async def test_without_a_lifespan_a_stream_sets_going_the_run_that_waited_for_its_callers_deps(runtime):
     def host():
-        return mounted(runtime, lifespan=False, teams=billing, authorize=lambda request: {"deps": "key"})
+        return mounted(runtime, lifespan=False, teams=billing, authorize=lambda request: CALLER)
 
     async with runtime, client_of(host()) as before, client_of(host()) as after:
         run_id = (await before.post("/api/agents/runs", json={"input": "refund 5"})).json()["run_id"]
@@ -78,6 +80,27 @@ async def test_without_a_lifespan_a_stream_sets_going_the_run_that_waited_for_it
         with anyio.fail_after(60):
             await after.get(f"/api/agents/runs/{run_id}/events")
         assert (await runtime.runs())[0].status == "done"
+
+
+async def test_errors_keep_their_format_whatever_handlers_the_host_has(runtime):
+    def authorize(request):
+        if request.headers["x-user"] == "banned":
+            raise HTTPException(403, "Not you.")
+        return None if request.headers["x-user"] == "unknown" else CALLER
+
+    host = mounted(runtime, lifespan=False, authorize=authorize)
+    host.add_exception_handler(ValueError, lambda request, error: pytest.fail("the host was asked"))
+    async with runtime, client_of(host) as client:
+        for user, path, status in [
+            ("unknown", "runs", 401),
+            ("banned", "runs", 403),
+            ("known", "runs?limit=0", 400),
+            ("known", "cost?since=never", 400),
+            ("known", "nowhere", 404),
+        ]:
+            answer = await client.get(f"/api/agents/{path}", headers={"X-User": user})
+            assert (answer.status_code, list(answer.json())) == (status, ["error"])
+        assert list((await client.get("/nowhere")).json()) == ["detail"]
 
 
 async def test_an_error_of_the_hosts_comes_out_of_the_lifespan_as_it_is(runtime):

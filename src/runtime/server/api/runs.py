@@ -78,6 +78,8 @@ async def read_run(visit: Visit) -> Response:
 
 
 async def decide(visit: Visit) -> Response:
+    if not visit.access.may_decide:
+        raise HTTPException(403, "This caller may not decide requests for approval. Ask someone who may.")
     entry = await visit.catalog.find_whole(visit.run_id)
     answer, approval_id = await read_json(visit.request, Answer), visit.request.path_params["approval_id"]
     record = await visit.catalog.record(entry)
@@ -107,18 +109,21 @@ async def resume_run(visit: Visit) -> Response:
     elif not entry.is_active:
         remedy = "Decide its pending requests." if entry.info.status == "paused" else "Start a new one."
         raise HTTPException(409, f"The run is {entry.info.status}. {remedy}")
-    visit.lend_deps(first := opening_of(await visit.catalog.record(entry)))
+    first = opening_of(await visit.catalog.record(entry))
+    visit.lend_deps(first)
     await visit.runtime._engine.wake(first)
     return json_response(await describe(visit, visit.run_id), 202)
 
 
 async def _queue_again(visit: Visit) -> None:
+    """Under its own caller's budget of today, so that a cap which was raised or lowered since applies."""
     journal = await visit.service.store.claim(visit.run_id, "amend")
     try:
         root = root_of(fold(journal.events))
         if root.finish is not None and root.finish.status in RESUMABLE:
             start = root.start
-            fields = {"brick_name": start.brick_name, "kind": start.kind}
+            budget = visit.access.budget if visit.access.has_started(opening_of(root)) else None
+            fields = {"brick_name": start.brick_name, "kind": start.kind, "budget": budget}
             journal.append(RunQueued, start.path, start.call_id, None, fields)
     finally:
         with anyio.CancelScope(shield=True):

@@ -67,7 +67,7 @@ def _check_input(team: Runnable[Any], input: Any) -> None:
 
 def _options(visit: Visit, asked: NewRun, team: Runnable[Any]) -> Options:
     access, key, conversation = visit.access, visit.request.headers.get("idempotency-key"), asked.conversation
-    origin = {**visit.service.origins.get(team.name, {}), "caller": access.own("caller")}
+    origin = {**visit.service.origins.get(team.name, {}), "caller": access.identity}
     if key is not None:
         check_id(key, "value of Idempotency-Key")
         origin["request"] = digest(json.dumps(dict(asked) | {"target": team.name}, sort_keys=True))

@@ -22,7 +22,11 @@ _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xm
 
 async def render(visit: Visit, template: str, **values: Any) -> Response:
     """On a thread, so that a large run holds up no hook."""
-    values |= {"url": visit.url, "paused_runs": await visit.catalog.count_paused()}
+    values |= {
+        "url": visit.url,
+        "may_decide": visit.access.may_decide,
+        "paused_runs": await visit.catalog.count_paused(),
+    }
     return HTMLResponse(await anyio.to_thread.run_sync(_fill, template, values))
 
 
