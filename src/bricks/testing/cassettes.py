@@ -43,7 +43,7 @@ def cassette(path: str | os.PathLike[str], *, record: bool | None = None) -> Ite
             yield
         return
     _check_writable(file)
-    recorder = _Recorder()
+    recorder = _TapeRecorder()
     with swapped(replay=None, record=recorder.tapped):
         yield
     recorder.tape.save(file)
@@ -57,7 +57,7 @@ class _Progress:
     last: tuple[bytes, Entry] | None = None
 
 
-class _Recorder:
+class _TapeRecorder:
     def __init__(self) -> None:
         self.tape = Tape(format="bricks-cassette", version=VERSION, steps=[])
         self._indexes: dict[bytes, int] = {}
@@ -87,9 +87,9 @@ class _Recorder:
         fingerprints = trail.fingerprints
         known = next((n for n in reversed(range(len(fingerprints))) if fingerprints[n] in self._indexes), None)
         if known is None:
-            continues, asked = None, RecordedRequest.of(request)
+            continues, asked = None, RecordedRequest._of(request)
         else:
-            added = tuple(map(RecordedMessage.of, request.messages[known:]))
+            added = tuple(map(RecordedMessage._of, request.messages[known:]))
             continues, asked = self._indexes[fingerprints[known]], RecordedRequest(path=request.path, messages=added)
         self._indexes.setdefault(fingerprints[-1], len(self.tape.steps))
         self.tape.steps.append(Entry(provider=provider, model=request.model, continues=continues, request=asked))
@@ -97,7 +97,7 @@ class _Recorder:
 
 
 class _Tap(Relay):
-    def __init__(self, provider: Provider, recorder: _Recorder) -> None:
+    def __init__(self, provider: Provider, recorder: _TapeRecorder) -> None:
         super().__init__(provider)
         self._recorder = recorder
 

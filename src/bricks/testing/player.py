@@ -65,7 +65,7 @@ class Player:
         # The steps that come next in their invocations are those whose earlier step has been used.
         waiting = set(map(id, unused))
         due = [each for each in unused if each.continues is None or id(self._tape.steps[each.continues]) not in waiting]
-        diff = diff_from_nearest(RecordedRequest.of(request), [self._tape.whole_request(step) for step in due])
+        diff = diff_from_nearest(RecordedRequest._of(request), [self._tape.whole_request(step) for step in due])
         return ConfigError(f"The request of {request.path} has drifted from {cassette}. {remedy}\n{diff}")
 
 

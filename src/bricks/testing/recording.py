@@ -46,6 +46,7 @@ class Relay(Provider):
         self.provider = provider
         self.name, self.retries, self.max_concurrency = provider.name, provider.retries, provider.max_concurrency
         self.default_model, self.default_price = provider.default_model, provider.default_price
+        self.min_output_tokens = provider.min_output_tokens
 
     def check(self) -> None:
         self.provider.check()
@@ -61,7 +62,7 @@ class _Recorder(Relay):
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         reply = await self.provider.complete(request)
-        asked, answer = RecordedRequest.of(request), reply.model_copy(deep=True)
+        asked, answer = RecordedRequest._of(request), reply.model_copy(deep=True)
         step = RecordedStep(provider=self.name, model=request.model, request=asked, reply=answer)
         try:
             await resolved(self._on_record(step))

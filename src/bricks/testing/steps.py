@@ -42,7 +42,7 @@ class RecordedMessage(Frozen):
     is_error: bool = False
 
     @classmethod
-    def of(cls, message: Message) -> Self:
+    def _of(cls, message: Message) -> Self:
         return cls(
             role=message.role,
             text=message.text,
@@ -64,16 +64,16 @@ class RecordedRequest(Frozen):
     messages: tuple[RecordedMessage, ...] = ()
 
     @classmethod
-    def opening_of(cls, request: ModelRequest) -> Self:
+    def _opening_of(cls, request: ModelRequest) -> Self:
         """All but the messages."""
         tools = tuple(RecordedTool(name=each.name, description=each.description) for each in request.tools)
         output = request.output.name if request.output else None
         return cls(path=request.path, instructions=request.instructions, tools=tools, output=output)
 
     @classmethod
-    def of(cls, request: ModelRequest) -> Self:
-        messages = tuple(map(RecordedMessage.of, request.messages))
-        return cls.opening_of(request).model_copy(update={"messages": messages})
+    def _of(cls, request: ModelRequest) -> Self:
+        messages = tuple(map(RecordedMessage._of, request.messages))
+        return cls._opening_of(request).model_copy(update={"messages": messages})
 
 
 class RecordedStep(Frozen):

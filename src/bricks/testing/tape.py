@@ -116,13 +116,13 @@ class Trail:
     def follow(self, request: ModelRequest) -> bytes:
         """The fingerprint of `request`."""
         if not self.fingerprints:
-            self.fingerprints.append(_extended(b"", RecordedRequest.opening_of(request)))
+            self.fingerprints.append(_extended(b"", RecordedRequest._opening_of(request)))
         pairs = enumerate(zip(self._messages, request.messages, strict=False))
         same = next((n for n, (old, new) in pairs if old is not new), min(len(self._messages), len(request.messages)))
         del self._messages[same:], self.fingerprints[same + 1 :]
         for message in request.messages[same:]:
             self._messages.append(message)
-            self.fingerprints.append(_extended(self.fingerprints[-1], RecordedMessage.of(message)))
+            self.fingerprints.append(_extended(self.fingerprints[-1], RecordedMessage._of(message)))
         return self.fingerprints[-1]
 
 

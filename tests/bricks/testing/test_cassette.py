@@ -348,3 +348,24 @@ def test_a_path_that_cannot_work_is_refused_before_any_call(tmp_path):
     ]:
         with pytest.raises(ConfigError, match=message), cassette(path, record=record):
             pytest.fail("the block ran")
+
+
+def test_record_is_not_taken_from_a_variables_text(file):
+    with pytest.raises(ConfigError, match="True, False or None, not '0'"), cassette(file, record="0"):
+        pytest.fail("The block was entered.")
+
+
+async def test_a_cassette_that_cannot_be_saved_in_the_end_is_named(file):
+    with pytest.raises(ConfigError, match=r"team\.json' cannot be written"), cassette(file):
+        file.mkdir()
+    assert list(file.parent.iterdir()) == [file]
+
+
+async def test_a_step_without_an_outcome_is_refused(file):
+    with cassette(file):
+        await agent(["hi"]).run("go")
+    tape = json.loads(file.read_text())
+    del tape["steps"][0]["reply"]
+    file.write_text(json.dumps(tape))
+    with pytest.raises(ConfigError, match="step 0 has no reply"), cassette(file):
+        pytest.fail("The block was entered.")

@@ -3,11 +3,12 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
 from bricks import Brick, Intelligence, Model
 from bricks.providers import ModelReply, RateLimitError
 from bricks.testing import RecordedStep, ScriptedProvider, call, record_provider, replay_provider
-from runtime import Budget, ConfigError, Price, RunFailed, Runtime
+from runtime import Budget, ConfigError, Price, RunFailed, RunStopped, Runtime
 from tests.support.recorded_team import billing
 
 V1 = Path(__file__).parents[2] / "formats" / "v1" / "fixture.json"
@@ -123,3 +124,23 @@ def test_the_version_1_fixture_opens():
 def test_a_bad_fixture_is_refused_with_its_cause(make, message):
     with pytest.raises(ConfigError, match=message):
         replay_provider(make())
+
+
+async def test_a_step_is_plain_data():
+    (step,), _ = await record(["done"])
+    for part in (step, step.request, step.request.messages[0], step.request.tools[0]):
+        assert {name for name in dir(type(part)) if not name.startswith("_")} <= set(dir(BaseModel))
+
+
+async def test_recording_keeps_the_providers_lowest_output_cap():
+    provider = ScriptedProvider(["short"])
+    provider.min_output_tokens = 16
+    with pytest.raises(RunStopped):
+        await Brick("one", model=record_provider(provider, on_record=pytest.fail)).run("go", budget=Budget(tokens=25))
+    assert not provider.requests
+
+
+@pytest.mark.parametrize(("provider", "on_record"), [("openai:m", print), (ScriptedProvider([]), [])])
+def test_recording_takes_a_provider_and_a_function(provider, on_record):
+    with pytest.raises(ConfigError, match="Give a provider and a function"):
+        record_provider(provider, on_record=on_record)
