@@ -6,7 +6,8 @@ import os
 
 from runtime.errors import ConfigError
 from runtime.stores.base import Store
-from runtime.stores.checkpoints import Checkpointer, CheckpointStore
+from runtime.stores.checkpoint_store import CheckpointStore
+from runtime.stores.checkpoints import Checkpointer
 from runtime.stores.locations import check_location, is_url
 from runtime.stores.memory import MemoryStore
 

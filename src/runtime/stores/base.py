@@ -11,7 +11,7 @@ import anyio
 
 from runtime.approvals import Verdict
 from runtime.data.messages import Frozen
-from runtime.errors import ConfigError, RunBusy, RunExists
+from runtime.errors import ConfigError, NotFound, RunBusy, RunExists
 from runtime.journal.events import Opening, RunEvent, Status
 from runtime.journal.journal import Journal
 from runtime.journal.records import fold, root_of
@@ -137,6 +137,13 @@ def refuse_epoch(epoch: int | None) -> None:
 
 def run_exists(run_id: str) -> RunExists:
     return RunExists(f"The run {run_id!r} already exists. Resume it, or give another run_id.")
+
+
+def run_pruned(run_id: str) -> NotFound:
+    return NotFound(
+        f"The run {run_id!r} was pruned. Only its cost records are kept, which `bricks cost` shows. "
+        "To do its work again, start a run with another run_id."
+    )
 
 
 def conversation_busy(conversation: str, run_id: str) -> RunBusy:

@@ -15,12 +15,13 @@ from runtime.journal.conversation import Turn
 from runtime.journal.events import Opening, RunEvent
 from runtime.journal.journal import Journal
 from runtime.stores import outbox, reports
-from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists
+from runtime.stores.base import Purpose, Ready, RunInfo, RunState, Store, run_busy, run_exists, run_pruned
 from runtime.stores.database import Connection, Database
 from runtime.stores.dialect import dialect
 from runtime.stores.integrity import check_sequence, damaged
 from runtime.stores.leases import Leases, release
-from runtime.stores.rows import Row, from_row, part_reader
+from runtime.stores.parts import part_reader
+from runtime.stores.rows import Row, from_row
 from runtime.stores.sql_journal import Batch, SqlJournal
 from runtime.stores.turns import OTHER_TURN, earlier_turns, lock_conversation, take_turn
 from runtime.watching.emitter import Emitted
@@ -136,7 +137,7 @@ class SqlStore(Store):
         except StoreError:  # the connection may have been lost after the commit
             self._leases.given_up[lease] = run_id
             raise
-        except Exception:
+        except Exception:  # the job refused, and took nothing
             raise
         except BaseException:  # the caller was cancelled, and the job goes through without it
             self._give_up(run_id, lease)
@@ -231,7 +232,7 @@ class SqlStore(Store):
             raise NotFound(f"There is no run {run_id!r} in {self.database.location}. `bricks runs` lists them.")
         run = _StoredRun(*row)
         if run.pruned:
-            raise NotFound(f"The run {run_id!r} was pruned. Only its cost records are kept.")
+            raise run_pruned(run_id)
         return run
 
     def _events(self, db: Connection, run_id: str, after: int) -> list[RunEvent]:

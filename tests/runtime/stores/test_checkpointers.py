@@ -2,8 +2,18 @@ import json
 
 import pytest
 
+from bricks import File
 from bricks.testing import call
-from runtime import ConfigError, FileCheckpointer, InMemoryCheckpointer, RunFailed, Runtime, StoreError
+from runtime import (
+    CheckpointState,
+    ConfigError,
+    FileCheckpointer,
+    InMemoryCheckpointer,
+    NotFound,
+    RunFailed,
+    Runtime,
+    StoreError,
+)
 from structures import sequence
 from tests.support.scripts import calling, echo, scripted
 
@@ -23,6 +33,75 @@ async def test_a_state_is_saved_before_each_step_and_shows_each_bricks_messages(
     seen = [(brick.step, [m.text for m in brick.messages]) for state in states if (brick := state.bricks.get("s/b"))]
     assert seen[:3] == [(0, ["go"]), (1, ["go", ""]), (1, ["go", "", "seen"])]
     assert (states[-1].version, states[-1].bricks["s/b"].status) == (1, "done")
+
+
+async def saved(team, input):
+    checkpointer = InMemoryCheckpointer()
+    await team.run(input, runtime=Runtime(checkpointer), run_id="r")
+    return await checkpointer.load("r")
+
+
+async def test_a_file_is_kept_once_and_each_brick_still_shows_it():
+    image = File(b"%PDF-" + bytes(30_000))
+
+    def shot() -> File:
+        return image
+
+    text = (await saved(sequence("s", calling("b", call("shot"), tools=[shot])), ["see", image])).model_dump_json()
+    assert text.count(image.base64) == 1
+    shown = json.loads(text)["bricks"]["s/b"]
+    assert (shown["step"], [each["role"] for each in shown["messages"]]) == (
+        2,
+        ["user", "assistant", "tool", "assistant"],
+    )
+    messages = CheckpointState.model_validate_json(text).bricks["s/b"].messages
+    assert [each.files for each in messages] == [(image,), (), (image,), ()]
+
+
+async def test_a_large_value_that_is_passed_on_is_kept_once_and_comes_back_whole():
+    value = {"rows": [{"n": n} for n in range(1000)], "note": "é" * 5000, "$parts": [[["note"], "a user's own"]]}
+    state = await saved(sequence("s", sequence("inner", lambda given: given)), value)
+    text = state.model_dump_json()
+    assert (text.count("a user's own"), text.count(value["note"])) == (1, 1)
+    assert CheckpointState.model_validate_json(text).events == state.events
+    assert state.model_dump()["events"][0]["input"] == value
+
+
+async def test_a_long_list_of_short_messages_can_be_read_in_the_json():
+    state = await saved(calling("b", *[call("look")] * 50, tools=[look]), "go")
+    assert [each["text"] for each in json.loads(state.model_dump_json())["bricks"]["b"]["messages"]].count("seen") == 50
+
+
+@pytest.mark.parametrize("form", [CheckpointState.model_dump_json, lambda state: state.model_dump(mode="json")])
+async def test_load_may_return_the_json_as_it_was_saved_and_that_is_not_changed(form):
+    class Plain(InMemoryCheckpointer):
+        async def save(self, run_id, state):
+            await super().save(run_id, form(state))
+
+    checkpointer = Plain()
+    result = await echo("b").run("x" * 5000, runtime=Runtime(checkpointer), run_id="r")
+    before = json.dumps(await checkpointer.load("r"))
+    assert await Runtime(checkpointer).events("r") == result.events
+    assert json.dumps(await checkpointer.load("r")) == before
+
+
+async def test_a_large_text_may_hold_a_lone_surrogate(tmp_path):
+    result = await echo("b").run("x" * 5000 + "\ud800", runtime=Runtime(FileCheckpointer(tmp_path)), run_id="r")
+    assert await Runtime(FileCheckpointer(tmp_path)).events("r") == result.events
+
+
+async def test_a_missing_file_means_that_there_is_no_such_run(tmp_path):
+    class Unguarded(InMemoryCheckpointer):
+        async def load(self, run_id):
+            return (tmp_path / run_id).read_bytes()
+
+    with pytest.raises(NotFound, match="Unguarded has no run 'r'"):
+        await Runtime(Unguarded()).events("r")
+
+
+async def test_a_conversation_needs_a_database():
+    with pytest.raises(ConfigError, match="For conversations, use Runtime"):
+        await echo("b").run("go", runtime=Runtime(InMemoryCheckpointer()), conversation="c")
 
 
 async def test_any_run_id_gets_a_file_of_its_own_inside_the_folder(tmp_path):
@@ -57,6 +136,11 @@ async def test_no_call_is_made_that_could_not_be_saved_and_a_paid_reply_is_kept_
     assert (totals.calls, totals.unknown_calls, acted) == (2, 0, [1])
 
 
+def with_event(state, index, changes):
+    state["events"][index] |= changes
+    return json.dumps(state)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -64,11 +148,18 @@ async def test_no_call_is_made_that_could_not_be_saved_and_a_paid_reply_is_kept_
         (lambda state: json.dumps(state | {"version": 2, "events": [{"type": "new"}]}), "version 2.*Upgrade"),
         (lambda state: json.dumps(state | {"events": state["events"][:1] + state["events"][2:]}), "event 2 is missing"),
         (lambda state: json.dumps(state | {"events": [{"type": "run:start"}]}), "it is damaged"),
+        (lambda state: json.dumps([state]), "it is damaged"),
+        (lambda state: json.dumps(state | {"events": None}), "it is damaged"),
+        (lambda state: json.dumps(state | {"events": []}), "it has no events"),
+        (lambda state: with_event(state, 1, {"call_id": "other"}), "event 2 belongs to nothing"),
+        (lambda state: with_event(state, 0, {"$parts": 7}), "event 1 cannot be read"),
+        (lambda state: json.dumps(state | {"parts": None}), "event 1 cannot be read.*missing or changed"),
+        (lambda state: json.dumps(state).replace("gogo", "stop"), "event 1 cannot be read.*missing or changed"),
     ],
 )
 async def test_a_damaged_or_newer_checkpoint_is_refused_and_left_alone(tmp_path, damage, message):
     runtime = Runtime(FileCheckpointer(tmp_path))
-    await echo("b").run("go", runtime=runtime, run_id="r")
+    await echo("b").run("go" * 3000, runtime=runtime, run_id="r")
     (path,) = tmp_path.iterdir()
     path.write_text(text := damage(json.loads(path.read_text())))
     for _ in range(2):

@@ -228,7 +228,7 @@ async def test_pruning_keeps_the_cost_records_and_every_unfinished_run(runtime):
     assert [run.run_id for run in await runtime.runs() if not run.pruned] == ["queued", "paused"]
     assert (await runtime.usage()).by_brick == before
     assert (await runtime.usage(tags={"it's": "%"}, until=datetime.now(UTC))).totals.total_tokens == 15
-    with pytest.raises(NotFound, match="pruned"):
+    with pytest.raises(NotFound, match=r"was pruned.*`bricks cost`.*another run_id"):
         await echo("done").resume("done", runtime=runtime)
     with pytest.raises(RunExists):
         await echo("done").run("go", runtime=runtime, run_id="done")

@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 from bricks.testing import call
-from runtime import RunFailed, Runtime, StoreError
+from runtime import NotFound, RunFailed, Runtime, StoreError
 from runtime.running import worker
 from runtime.stores import sqlite_file
 from tests.support.scripts import calling, echo, scripted, until
@@ -135,6 +135,21 @@ async def test_a_damaged_record_is_named_and_spoils_no_other_run(path, damage):
             with pytest.raises(StoreError, match=r"'hurt' is damaged.*event \d"):
                 await echo("b").resume("hurt", runtime=runtime)
         assert (await echo("b").resume("fine", runtime=runtime)).output == "b(go)"
+
+
+async def test_a_damaged_conversation_is_named(path):
+    async with Runtime(store=path) as runtime:
+        await echo("b").run("one", runtime=runtime, conversation="c")
+        change(path, "UPDATE turns SET body = 'lost'")
+        with pytest.raises(StoreError, match="conversation of the run 'two' is damaged"):
+            await echo("b").run("two", runtime=runtime, conversation="c", run_id="two")
+        assert len(await runtime.runs()) == 1
+
+
+async def test_a_run_in_a_store_that_does_not_exist_is_not_found(path):
+    with pytest.raises(NotFound, match=r"the store .*runs\.db does not exist"):
+        await echo("b").resume("r", runtime=Runtime(store=path))
+    assert not path.exists()
 
 
 async def test_a_locked_store_stops_the_run_before_its_next_call_and_it_resumes_later(path, monkeypatch):

@@ -1,0 +1,78 @@
+"""Large values are kept once a run, by their hash, however often they are passed on.
+
+A value that is cut out of a JSON object leaves a null. The object's `$parts` then lists each such place with its hash.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from runtime.data import jsontext
+
+LARGE = 4096
+CUTS = "$parts"
+
+_Place = list[str | int]
+_Cuts = list[list[_Place | str]]
+
+
+def cut_parts(fields: dict[str, Any], parts: dict[str, str], *, strings_only: bool = False) -> dict[str, Any]:
+    """`fields` without its large strings and large fields, which are added to `parts` as JSON by hash."""
+    cuts: _Cuts = []
+    kept = {}
+    for name, value in fields.items():
+        # Long strings go first, since they recur in other wrappings; then the field, if it is still large.
+        kept[name] = _cut_strings(value, [name], cuts, parts)
+        if not strings_only and len(text := jsontext.dumps(kept[name])) > LARGE:
+            kept[name] = _cut(text, [name], cuts, parts)
+    return kept | {CUTS: cuts}
+
+
+def restore_parts(fields: dict[str, Any], find_part: Callable[[str], Any]) -> None:
+    """Undo `cut_parts` in place."""
+    for place, digest in reversed(fields.pop(CUTS, ())):
+        holder = fields
+        for step in place[:-1]:
+            holder = holder[step]
+        holder[place[-1]] = find_part(digest)
+
+
+def part_reader(find_text: Callable[[str], str | None]) -> Callable[[str], Any]:
+    """Reads and checks each part once. Strings are then shared, so a journal in memory is no larger than on disk."""
+    strings: dict[str, str] = {}
+
+    def find_part(digest: str) -> Any:
+        if digest in strings:
+            return strings[digest]
+        text = find_text(digest)
+        if not isinstance(text, str) or _digest(text) != digest:
+            raise ValueError("a large value that it refers to is missing or changed")
+        value = jsontext.loads(text)
+        if isinstance(value, str):
+            strings[digest] = value
+        return value
+
+    return find_part
+
+
+def _cut_strings(value: Any, place: _Place, cuts: _Cuts, parts: dict[str, str]) -> Any:
+    if isinstance(value, str) and len(value) > LARGE:
+        return _cut(jsontext.dumps(value), place, cuts, parts)
+    if isinstance(value, dict):
+        return {key: _cut_strings(each, [*place, key], cuts, parts) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_cut_strings(each, [*place, index], cuts, parts) for index, each in enumerate(value)]
+    return value
+
+
+def _cut(text: str, place: _Place, cuts: _Cuts, parts: dict[str, str]) -> Any:
+    digest = _digest(text)
+    parts[digest] = text
+    cuts.append([place, digest])
+    return None
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode()).hexdigest()
