@@ -270,6 +270,13 @@ async def test_a_command_that_cannot_be_used_is_named(command, options, message)
     assert message in await failure_of(MCPTools(command, **options))
 
 
+def test_a_with_block_that_cannot_start_its_server_says_so_each_time():
+    server = MCPTools(["no-such-mcp-server"])
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="cannot be started"), server:
+            pytest.fail("The block was entered.")
+
+
 async def test_a_url_that_cannot_be_used_is_named_without_its_secrets(url):
     assert "HTTP 401" in await failure_of(MCPTools(url, headers={"Authorization": "Bearer s3cret"}))
     assert "HTTP 404" in await failure_of(MCPTools(f"{url}/s3cret?key=s3cret", headers=HEADERS))

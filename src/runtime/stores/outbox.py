@@ -90,12 +90,11 @@ def next_due(db: Connection, endpoint: str, is_alive: Callable[[str], bool]) -> 
     rows = db.execute(
         "SELECT due_at, owner FROM deliveries WHERE endpoint = ? AND status = 'pending' " + _LONGEST_DUE, (endpoint,)
     )
-    due: float | None = None
     for due_at, owner in iter(rows.fetchone, None):
         if owner is None or not is_alive(owner):
-            due = max(due_at, _state(db, endpoint)[0])
-            break
-    return due
+            rests_until, _ = _state(db, endpoint)
+            return max(float(due_at), rests_until)
+    return None
 
 
 def take(

@@ -126,3 +126,32 @@ async def test_extras_that_would_falsify_the_bill_or_are_not_json_are_refused(se
     with pytest.raises(ConfigError, match="extra"):
         await complete(server.model(api), settings={"extra": extra})
     assert not server.requests
+
+
+async def test_extra_tools_are_added_to_the_bricks_own(server, api):
+    def ping() -> None:
+        """Ping."""
+
+    settings = {"extra": {"tools": [{"type": "web_search"}]}}
+    await Brick("desk", model=server.model(api, Say("Hi")), tools=[ping], settings=settings).run("Hello")
+    own, added = server.last["tools"]
+    assert ("ping" in json.dumps(own), added) == (True, {"type": "web_search"})
+
+
+@pytest.mark.parametrize(
+    ("api", "options", "settings", "sent"),
+    [
+        ("anthropic", {}, {"temperature": 0}, {"temperature": 0}),
+        ("chat", {"name": "openrouter"}, {"reasoning_effort": "low"}, {"reasoning": {"effort": "low"}}),
+    ],
+)
+async def test_a_setting_is_sent_as_its_service_takes_it(server, api, options, settings, sent):
+    await complete(server.model(api, Say("Hi"), **options), settings=settings)
+    assert sent.items() <= server.last.items()
+
+
+async def test_a_client_that_was_closed_is_found_before_the_run(server):
+    async with httpx2.AsyncClient() as client:
+        brick = Brick("desk", model=server.model("chat", http_client=client))
+    with pytest.raises(ConfigError, match="http_client has been closed"):
+        await brick.run("Hello")

@@ -6,6 +6,7 @@ import os
 import queue
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Hashable
 from contextlib import closing
@@ -30,10 +31,10 @@ _MARK = (
 )
 
 current = threading.local()
-"""Its `session` is that of the job which this thread is running."""
+"""Its `session` and `connections` are those of the job which this thread is running."""
 
 
-class Clerk:
+class Clerk(ABC):
     """One thread's work, a job at a time, each on a borrowed connection."""
 
     def __init__(self, server: Server) -> None:
@@ -77,8 +78,9 @@ class Clerk:
                 self._give_back()
         return self._session is None
 
+    @abstractmethod
     def _attempt(self, db: Session, job: Job[Any]) -> None:
-        raise NotImplementedError
+        """Run the job once, as one transaction."""
 
 
 class Reader(Clerk):
