@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
 from bricks.models import Model
@@ -13,7 +12,7 @@ from runtime.cost.budget import Budget, Need
 from runtime.cost.default_prices import default_price_table, snapshot_of
 from runtime.cost.prices import Price, PriceTable, listed_price
 from runtime.cost.usage import Usage
-from runtime.errors import ConfigError, logger
+from runtime.errors import ConfigError, warn_once
 from runtime.journal.events import ModelStart
 
 OUTPUT_CAP_UNDER_A_BUDGET = 8192
@@ -63,12 +62,12 @@ def price_paid(
         return price
     extra, served, usage = request.settings.get("extra", {}), reply.terms, reply.usage or Usage()
     terms = _terms({**extra, **(served or {})}) if extra or served else {}
-    price = default_price_table.price_for(label, usage.input_tokens, start.at, terms)
+    price = default_price_table.price_for(label, input_tokens=usage.input_tokens, at=start.at, terms=terms)
     if price and usage.cache_write_1h_tokens and price.cache_write_1h is None:
         price, terms = None, {"cache writes": "long-lived"}
     price = price or model.provider.default_price
     if price is None:
-        _warn_once(label, _named(terms))
+        warn_once(f"A call's cost is unknown. {_no_price(label, _named(terms))}")
     return price
 
 
@@ -93,7 +92,9 @@ def _dearest(label: str, input_tokens: int, terms: Mapping[str, str]) -> Price |
     """The call may wait into a dearer hour, and may be served on the standard terms instead of those it asks for."""
     now = datetime.now(UTC)
     cases = [(at, asked) for asked in ([terms, None] if terms else [None]) for at in (now, now + _LONGEST_WAIT)]
-    prices = [default_price_table.price_for(label, input_tokens, *case) for case in cases]
+    prices = [
+        default_price_table.price_for(label, input_tokens=input_tokens, at=at, terms=asked) for at, asked in cases
+    ]
     if prices[0] is None or all(price is prices[0] for price in prices):
         return prices[0]
     rates = {name: [getattr(price, name) for price in prices if price] for name in Price.model_fields}
@@ -109,8 +110,3 @@ def _no_price(label: str, terms: str) -> str:
         f"The model {label} has no price{terms}. To give it one, in dollars per million tokens: "
         f"Runtime(price_table={{{label!r}: Price(input=..., output=...)}}), or --prices FILE."
     )
-
-
-@lru_cache(maxsize=1024)
-def _warn_once(label: str, terms: str) -> None:
-    logger.warning("A call's cost is unknown. %s", _no_price(label, terms))

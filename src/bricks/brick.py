@@ -25,7 +25,7 @@ from runtime.cost.prices import PriceTable
 from runtime.data.files import text_and_files
 from runtime.data.messages import Message, build
 from runtime.data.values import ANY, Value
-from runtime.errors import ConfigError
+from runtime.errors import ConfigError, warn_once
 from runtime.journal.events import MessageAdded, Observer
 from runtime.journal.transcript import Transcript
 from runtime.runnable import Runnable
@@ -48,7 +48,7 @@ class Brick(Runnable[OutputT]):
     Args:
         model: `"provider:model"`, a `Model`, a list of those to fall back through, or a function of the `Context`
             that returns one. Left out, it is `BRICKS_MODEL`.
-        intelligence: Supplies the model, and defaults for the rest, in place of `model`.
+        intelligence: In place of `model`. It also lends its instructions, tools, settings, prices and callbacks.
         instructions: The system prompt, or a function of the `Context` that returns it.
         tools: Functions, `@tool`s, Bricks, Structures and MCP servers.
         output: The type of the answer, which is validated and repaired. By default it is text.
@@ -56,7 +56,7 @@ class Brick(Runnable[OutputT]):
         max_steps: How many model replies one invocation may take.
         history: How many earlier turns of a conversation it sees. By default, all.
         on_run_event: Watches this Brick and its children, wherever it runs.
-        on_approval: Decides on this Brick's own tools, unless the run is given a handler.
+        on_approval: Decides on the tools of this Brick and its children, unless the run is given a handler.
     """
 
     model: ModelSpec | Callable[..., Any] | None
@@ -118,6 +118,11 @@ class Brick(Runnable[OutputT]):
 
     async def _execute(self, scope: Scope) -> Value:
         invocation = scope.invocation
+        if self._runtime is not None and not invocation.durable:
+            warn_once(
+                f"The checkpointer of {invocation.path} saves nothing here, since a run is stored by its Runtime. "
+                "Give the run runtime=Runtime(store=checkpointer)."
+            )
         transcript = open_transcript(invocation)
         if self._on_event is not None:
             invocation.watch(LoopWatcher(self._on_event, invocation.call_id, transcript.steps))

@@ -18,6 +18,7 @@ from runtime.checks import check_callbacks
 from runtime.cost.default_prices import own_prices
 from runtime.cost.prices import PriceTable
 from runtime.data.messages import Message
+from runtime.data.values import Untrusted
 from runtime.errors import ConfigError, list_problems
 from runtime.journal.events import Observer
 from runtime.running.options import Options, RunOptions
@@ -27,6 +28,7 @@ from runtime.runtime import Runtime
 from runtime.stores.checkpoints import Checkpointer
 
 _MESSAGES = "$messages"
+_Given = Message | Mapping[str, Any] | str
 
 
 class Intelligence(Brick[OutputT]):
@@ -93,7 +95,7 @@ async def run_agent_loop(
     *,
     provider: Provider,
     model: str,
-    messages: Sequence[Message | Mapping[str, Any] | str] = (),
+    messages: Sequence[_Given | Untrusted[_Given]] = (),
     instructions: Instructions | None = None,
     tools: Iterable[ToolLike] = (),
     output: TypeForm[OutputT] | None = None,
@@ -109,6 +111,7 @@ async def run_agent_loop(
 ) -> RunResult[OutputT]:
     """The loop as a function. A message is a `Message`, `{"role": ..., "content": ...}`, or the user's text.
 
+    A message or its content may be wrapped in `Untrusted`.
     With `resume=True` it carries on the run `run_id`, whose stored messages take the place of `messages`.
     """
     agent = _FromMessages(
@@ -132,16 +135,21 @@ async def run_agent_loop(
         raise ConfigError("`decisions` answer a paused run's requests. Pass them with resume=True.")
     if not messages:
         raise ConfigError("run_agent_loop needs `messages`, such as [{'role': 'user', 'content': 'Hello'}].")
-    given = [_to_message(each) for each in ([messages] if isinstance(messages, str) else messages)]
-    return await agent._run({_MESSAGES: [each.model_dump(exclude_defaults=True) for each in given]}, checked)
+    given = [messages] if isinstance(messages, (str, Untrusted)) else messages
+    return await agent._run({_MESSAGES: list(map(_as_input, given))}, checked)
 
 
-def _to_message(given: Message | Mapping[str, Any] | str) -> Message:
+def _as_input(given: Any) -> Any:
+    """A message as plain data, still marked if it is untrusted."""
+    if isinstance(given, Untrusted):
+        return Untrusted(_as_input(given.value))
     if isinstance(given, str):
-        return Message(role="user", text=given)
-    if isinstance(given, Mapping):
+        given = {"role": "user", "text": given}
+    elif isinstance(given, Mapping):
         given = {"text" if key == "content" else key: value for key, value in given.items()}
+        if isinstance(text := given.get("text"), Untrusted):
+            return Untrusted(_as_input(given | {"text": text.value}))
     try:
-        return Message.model_validate(given, extra="forbid")
+        return Message.model_validate(given, extra="forbid").model_dump(exclude_defaults=True)
     except ValidationError as error:
         raise ConfigError(f"A message is invalid: {list_problems(error)}. Give it `role` and `content`.") from None

@@ -13,7 +13,7 @@ from runtime.approvals import RequestKind, Trust
 from runtime.concurrency.threads import wait_for_thread
 from runtime.data.messages import ToolCall
 from runtime.data.values import ANY
-from runtime.errors import ConfigError, describe, logger, root_cause
+from runtime.errors import ConfigError, JournalMismatch, describe, logger, root_cause
 from runtime.journal.events import (
     ApprovalEvent,
     ApprovalRequested,
@@ -71,7 +71,7 @@ class ToolCallRun:
                 self._emit(ToolCalled, input=self._call.input)
             took = milliseconds_since(self._started_at)
             return self._emit(ToolError, error=failure.text, reason=failure.reason, duration_ms=took)
-        value = ANY.capture(output, tool.result_name)
+        value = ANY.capture(output, tool._result_name)
         if value.untrusted:
             self._invocation.distrust()
         return self._emit(ToolResult, output=value.stored, duration_ms=milliseconds_since(self._started_at))
@@ -80,7 +80,7 @@ class ToolCallRun:
         input = self._cleared_input() if self._history else self._call.input
         arguments = self._validate(tool, input)
         if not self._history:
-            gated = tool.may_need_approval and await tool._is_gated(arguments, self._scope)
+            gated = tool._may_be_gated and await tool._is_gated(arguments, self._scope)
             self._emit(ToolCalled, input=input, gated=gated)
             if not gated:
                 return await self._attempts(tool, input, arguments)
@@ -98,6 +98,11 @@ class ToolCallRun:
         call = self._call
         tool = self._toolbox.by_name.get(call.name)
         if tool is None:
+            if self._history and getattr(self._history[-1], "decision", None) != "denied":
+                raise JournalMismatch(
+                    f"{self._invocation.path} no longer fits the run {self._invocation.run.id}: its tool "
+                    f"{call.name!r} is gone, and a call to it is still open. Resume it with that tool."
+                )
             known = ", ".join(self._toolbox.by_name) or "none"
             raise _Failed("invalid", f"There is no tool {call.name!r:.100}. The tools are: {known}.")
         if call.malformed is not None:

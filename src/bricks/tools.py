@@ -63,8 +63,8 @@ class Tool(ABC):
         self._options = options
         gate = options.get("needs_approval", False)
         self._gate = gate if isinstance(gate, bool) else _Gate(gate, schema)
-        self.may_need_approval = gate is not False
-        self.result_name = f"The result of the tool {schema.name!r}"
+        self._may_be_gated = gate is not False
+        self._result_name = f"The result of the tool {schema.name!r}"
         timeout = options.get("timeout")
         self.timeout = None if timeout is None else checked_seconds(timeout, f"{what}'s timeout")
         self.retries = checked_count(options.get("retries", 0), f"{what}'s retries", least=0)

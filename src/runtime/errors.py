@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -73,6 +74,11 @@ class RunStopped(RunError):
 
 class RunCancelled(RunError):
     """`Runtime.cancel` ended the run."""
+
+
+@lru_cache(maxsize=1024)
+def warn_once(text: str) -> None:
+    logger.warning("%s", text)
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from bricks import Brick
 from bricks.function_tools import tool_name
@@ -13,16 +13,31 @@ from runtime.checks import checked_count
 from runtime.concurrency.branches import Branches, Halt
 from runtime.data.values import Value, ValueType, copied
 from runtime.errors import ConfigError, InvalidValue, LimitReached
+from runtime.runnable import Runnable
 from runtime.running.result import OutputT
 from runtime.running.scope import Scope
 from structures.graph import Edge
-from structures.nodes import NodeLike, OnError, collects, run_node
+from structures.nodes import Failure, NodeLike, OnError, collects, run_node
 from structures.patterns import add_each
 from structures.structure import Structure
 
 MAX_ITEMS_AT_ONCE = 10_000
 
+T = TypeVar("T")
 
+
+@overload
+def for_each(
+    name: str, node: Runnable[T], *, limit: int | None = None, on_error: Literal["raise"] = "raise"
+) -> Structure[list[T]]: ...
+@overload
+def for_each(
+    name: str, node: Runnable[T], *, limit: int | None = None, on_error: OnError
+) -> Structure[list[T | Failure]]: ...
+@overload
+def for_each(
+    name: str, node: Callable[..., Any], *, limit: int | None = None, on_error: OnError = "raise"
+) -> Structure[list[Any]]: ...
 def for_each(
     name: str, node: NodeLike, *, limit: int | None = None, on_error: OnError = "raise"
 ) -> Structure[list[Any]]:
@@ -64,6 +79,8 @@ class _ForEach(_Fixed[list[Any]]):
 
         async def work_through(queue: Iterator[tuple[int, Value]]) -> None:
             for index, item in queue:
+                if branches.has_reached_a_limit:
+                    return
                 try:
                     outputs[index], _ = await run_node(structure, node, item, str(index), collect=self._collect)
                 except Halt as halt:

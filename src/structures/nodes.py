@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from bricks.errors import AuthError, QuotaError
 from bricks.function_tools import tool_inside
 from runtime.data.values import Value, copied
 from runtime.errors import ConfigError
@@ -17,6 +18,9 @@ from runtime.running.invocation import Invocation
 NodeLike = Runnable[Any] | Callable[..., Any]
 OnError = Literal["raise", "collect"]
 
+_NEVER_COLLECTED = (AuthError.__name__, QuotaError.__name__)
+"""These would fail all the other nodes too, and a collected failure is final. The run fails, and can be resumed."""
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -25,6 +29,8 @@ class Failure:
     input: Any
     error: str
     """The exception as text, which is the same after a resume."""
+    error_type: str = field(default="", compare=False)
+    """The name of its class, such as `InvalidOutput`."""
 
 
 def as_runnable(node: NodeLike) -> Runnable[Any]:
@@ -58,16 +64,22 @@ async def run_node(
     """Run a node, or read its value from the journal. A failure that was collected stays collected after a resume."""
     child = structure.child(runnable, input, key=key, previous=previous)
     structure.steps += 1
-    if not (collect and child.record.own_failure):
+    if not (collect and _is_collected(child.record)):
         try:
             value = await child.execute()
         except Exception:
-            if not collect:
+            if not (collect and _is_collected(child.record)):
                 raise
             await structure.flush()
         else:
             return value, child.record
     failure = child.record.own_failure
-    assert failure is not None and failure.error is not None
-    stored = {"input": input.stored, "error": failure.error}
-    return Value(Failure(copied(input.live), failure.error), stored, failure.trust == "untrusted"), child.record
+    assert failure is not None and failure.error is not None and failure.error_type is not None
+    stored = {"input": input.stored, "error": failure.error, "error_type": failure.error_type}
+    live = Failure(copied(input.live), failure.error, failure.error_type)
+    return Value(live, stored, failure.trust == "untrusted"), child.record
+
+
+def _is_collected(record: Record) -> bool:
+    failure = record.own_failure
+    return failure is not None and failure.error_type not in _NEVER_COLLECTED

@@ -11,6 +11,7 @@ from runtime.checks import checked_count
 from runtime.data.values import Value
 from runtime.errors import ConfigError, InvalidValue
 from runtime.runnable import Runnable
+from runtime.running.result import OutputT
 from runtime.running.scope import Scope
 from runtime.running.signatures import ValueFunction
 from structures.graph import Edge
@@ -56,8 +57,8 @@ def router(name: str, chooser: NodeLike, routes: Mapping[str, NodeLike]) -> Stru
 
 
 def supervisor(
-    name: str, lead: Brick[Any], workers: Iterable[Runnable[Any]], *, max_depth: int | None = None
-) -> Structure[Any]:
+    name: str, lead: Brick[OutputT], workers: Iterable[Runnable[Any]], *, max_depth: int | None = None
+) -> Structure[OutputT]:
     """`lead` calls `workers` as tools and writes the answer.
 
     `max_depth` is how many levels may be nested below the lead: with 1, its workers cannot delegate in turn.

@@ -278,7 +278,7 @@ async def test_a_child_with_its_own_run_id_is_a_run_of_its_own():
     assert (result.output, list(result.usage.by_brick)) == ("other", ["lead"])
 
 
-@pytest.mark.parametrize(("runtime", "depth"), [(None, 32), (Runtime(max_depth=3), 3)])
+@pytest.mark.parametrize(("runtime", "depth"), [(None, 32), (Runtime(max_depth=3), 3), (Runtime(max_depth=150), 150)])
 async def test_runaway_delegation_stops_the_whole_run(runtime, depth):
     async def again() -> str:
         return (await brick.run("more")).output

@@ -5,9 +5,9 @@ import functools
 import anyio
 import pytest
 
-from bricks import tool
-from bricks.testing import call
-from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Untrusted
+from bricks import run_agent_loop, tool
+from bricks.testing import ScriptedProvider, call
+from runtime import BricksError, Completed, ConfigError, Context, Deny, Edit, NotFound, RunFailed, Runtime, Untrusted
 from runtime.running import scope
 from structures import Structure, for_each, parallel, router, sequence
 from tests.support.scripts import calling, echo, of_type, scripted, tool_texts
@@ -308,3 +308,70 @@ async def test_reading_an_untrusted_siblings_output_taints_the_reader_across_a_r
         (1, "untrusted"),
         (3, "untrusted"),
     ]
+
+
+async def test_resuming_without_the_tool_keeps_its_approval(payer, paid):
+    paused = await payer.run("go")
+    with pytest.raises(RunFailed, match="its tool 'pay' is gone"):
+        await calling("payer", call("pay", amount=5)).resume(paused, decisions={paused.pending[0].id: True})
+    assert ((await payer.resume(paused)).output, paid) == ("paid 5", [5])
+
+
+async def test_a_denied_tool_may_be_gone(payer):
+    paused = await payer.run("go")
+    result = await calling("payer", call("pay", amount=5)).resume(paused, decisions={paused.pending[0].id: False})
+    assert "There is no tool 'pay'" in result.output
+
+
+async def test_a_bricks_handler_covers_its_delegates_before_the_runtimes_does(payer, paid):
+    lead = calling("lead", call("payer", input="go"), tools=[payer], on_approval=lambda request: False)
+    result = await lead.run("go", runtime=Runtime(on_approval=lambda request: True))
+    assert ("denied" in result.output, paid) == (True, [])
+
+
+@pytest.mark.parametrize("way", ["run", "submit"])
+async def test_a_run_started_by_untrusted_code_is_untrusted(payer, way, tmp_path):
+    async with Runtime(store=tmp_path / "runs.db") as runtime:
+
+        async def start(text):
+            await getattr(payer, way)(text, run_id="own", runtime=runtime)
+
+        await sequence("team", start).run(Untrusted("go"))
+        assert (await payer.resume("own", runtime=runtime)).pending[0].trust == "untrusted"
+
+
+async def test_reading_the_output_of_an_untrusted_run_makes_the_reader_untrusted(payer):
+    async def read(text):
+        return (await echo("reader").run(Untrusted(text), run_id="own")).output
+
+    assert (await sequence("team", read, payer).run("go")).pending[0].trust == "untrusted"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [Untrusted("go"), {"role": "user", "content": Untrusted("go")}, Untrusted({"role": "user", "text": "go"})],
+)
+async def test_the_loop_takes_untrusted_messages(pay, message):
+    provider = ScriptedProvider([call("pay", amount=5)])
+    paused = await run_agent_loop(provider=provider, model="m", messages=["Hello", message], tools=[pay])
+    assert (paused.pending[0].trust, [each.text for each in paused.messages[:2]]) == ("untrusted", ["Hello", "go"])
+
+
+@pytest.mark.parametrize("queued", [False, True])
+async def test_a_resume_without_the_deps_fails_and_can_be_resumed_with_them(queued, tmp_path):
+    @tool(needs_approval=True, idempotent=True)
+    def charge(ctx: Context[list]) -> str:
+        ctx.deps.append("charged")
+        return "ok"
+
+    brick, charges = calling("b", call("charge"), tools=[charge]), []
+    async with Runtime(store=tmp_path / "runs.db") as runtime:
+        if queued:
+            await brick.submit("go", runtime=runtime, run_id="r")
+            await runtime.work(brick, deps=charges, until_idle=True)
+        else:
+            await brick.run("go", runtime=runtime, run_id="r", deps=charges)
+        (request,) = await runtime.pending("r")
+        with pytest.raises(RunFailed, match="pass deps="):
+            await brick.resume("r", runtime=runtime, decisions={request.id: True})
+        assert ((await brick.resume("r", runtime=runtime, deps=charges)).output, charges) == ("ok", ["charged"])

@@ -43,7 +43,7 @@ def test_every_listed_model_costs_what_genai_prices_says_at_every_tier_and_time(
         steps = price_steps(label)
         for input_tokens in (1234, *(start + past for start in steps.above_tokens for past in (0, 1))):
             for at in WEEKDAYS if steps.every_seconds else WEEKDAYS[-1:]:
-                if price := default_price_table.price_for(label, input_tokens, at):
+                if price := default_price_table.price_for(label, input_tokens=input_tokens, at=at):
                     usage = some_usage(draw, input_tokens)
                     assert abs(price.cost(usage) - their_cost(label, usage, at)) <= 5e-19, (label, usage, at)
                     compared += 1
@@ -54,7 +54,8 @@ def test_every_listed_model_costs_what_genai_prices_says_at_every_tier_and_time(
 def test_listed_terms_cost_what_genai_prices_says(terms):
     draw = random.Random(6)
     cases = [(label, n, at) for label in default_price_table for n in (1234, 300_000) for at in WEEKDAYS[-2:]]
-    priced = [(case, price) for case in cases if (price := default_price_table.price_for(*case, terms))]
+    prices = [default_price_table.price_for(label, input_tokens=n, at=at, terms=terms) for label, n, at in cases]
+    priced = [(case, price) for case, price in zip(cases, prices, strict=True) if price]
     assert priced
     for (label, input_tokens, at), price in priced:
         usage = some_usage(draw, input_tokens)

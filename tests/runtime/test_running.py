@@ -208,9 +208,11 @@ calling("b", call("wait"), tools=[wait]).run_sync("go", run_id="r", runtime=Runt
 def test_declaring_and_running_a_brick_imports_nothing_heavy():
     program = """
 import sys
+before = set(sys.modules)
 import structures
 from tests.support.scripts import echo
 echo("b").run_sync("go")
-print(*sorted({"networkx", "rich", "typer", "opentelemetry", "httpx2", "genai_prices", "sqlite3"} & set(sys.modules)))
+imported = set(sys.modules) - before
+print(*sorted({"networkx", "rich", "typer", "opentelemetry", "httpx2", "genai_prices", "sqlite3"} & imported))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout.strip() == b""

@@ -42,10 +42,16 @@ class ScriptedProvider(Provider):
         if isinstance(script, str) or not (callable(script) or isinstance(script, Iterable)):
             raise ConfigError("A script is a list of replies or a function, as in ScriptedProvider(['Hello']).")
         self.name = name
-        self.requests: list[ModelRequest] = []
-        """The requests that a list has answered. A function sees its own."""
+        self._requests: list[ModelRequest] = []
         self._script = script if callable(script) else list(script)
         self._usage = Usage(input_tokens=usage[0], output_tokens=usage[1]) if isinstance(usage, tuple) else usage
+
+    @property
+    def requests(self) -> list[ModelRequest]:
+        """The requests that a list has answered."""
+        if callable(self._script):  # which may answer millions
+            raise ConfigError("A script that is a function keeps no requests. It gets each one, so keep them there.")
+        return self._requests
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         script = self._script
@@ -58,12 +64,12 @@ class ScriptedProvider(Provider):
         return self._usage.input_tokens if self._usage else super().input_bound(request, counted=counted, tokens=tokens)
 
     def _next(self, replies: list[Any], request: ModelRequest) -> Any:
-        if len(self.requests) == len(replies):
+        if len(self._requests) == len(replies):
             raise ConfigError(
                 f"The script of {request.path} is exhausted: all its {len(replies)} replies are used. Add another."
             )
-        self.requests.append(request)
-        return replies[len(self.requests) - 1]
+        self._requests.append(request)
+        return replies[len(self._requests) - 1]
 
     def _as_reply(self, scripted: Any) -> ModelReply:
         if isinstance(scripted, str):

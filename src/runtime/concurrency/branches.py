@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import anyio
 
+from runtime.errors import LimitReached
+
 
 class Halt(BaseException):
     """Unwinds a run that must pause, stop or fail as a whole.
@@ -41,7 +43,7 @@ class Halt(BaseException):
 
 
 class Branches:
-    """A task group in which a pause lets the other branches finish, and the first error comes out unwrapped."""
+    """A task group in which a pause or a limit lets the other branches finish. The first error comes out unwrapped."""
 
     def __init__(self) -> None:
         self._tasks = anyio.create_task_group()
@@ -64,6 +66,10 @@ class Branches:
         if error is not None:
             raise error
 
+    @property
+    def has_reached_a_limit(self) -> bool:
+        return isinstance(self._error, LimitReached)
+
     def start(self, work: Callable[..., Awaitable[object]], *arguments: Any) -> None:
         self._tasks.start_soon(self._guard, work, arguments, name="branch")
 
@@ -84,7 +90,11 @@ class Branches:
             self._fail(error)
 
     def _fail(self, error: BaseException) -> None:
-        self._error = self._error or error
+        if isinstance(error, LimitReached):  # it stops only its own branch, and the others' calls are not wasted
+            self._error = self._error or error
+            return
+        if self._error is None or self.has_reached_a_limit:
+            self._error = error
         self._tasks.cancel_scope.cancel()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from pydantic import ConfigDict, Field, ValidationError
 
@@ -32,25 +32,29 @@ class Budget(Frozen):
     seconds: Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)] | None = None
     key: Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")] | None = None
 
-    def __init__(
-        self,
-        *,
-        cost: Amount | None = None,
-        tokens: int | None = None,
-        calls: int | None = None,
-        seconds: float | None = None,
-        key: str | None = None,
-        **unknown: Any,
-    ) -> None:
-        limits = {"cost": cost, "tokens": tokens, "calls": calls, "seconds": seconds}
-        try:
-            super().__init__(**limits | unknown | {"key": key})
-        except ValidationError as error:
-            raise ConfigError(
-                f"This Budget is invalid: {list_problems(error)}. It takes cost, tokens, calls, seconds and key."
-            ) from None
-        if all(limit is None for limit in limits.values()):
-            raise ConfigError("A Budget needs a limit: cost, tokens, calls or seconds.")
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            cost: Amount | None = None,
+            tokens: int | None = None,
+            calls: int | None = None,
+            seconds: float | None = None,
+            key: str | None = None,
+        ) -> None: ...
+
+    else:
+
+        def __init__(self, *unnamed: Any, **limits: Any) -> None:
+            try:
+                super().__init__(**limits)
+            except ValidationError as error:
+                raise ConfigError(
+                    f"This Budget is invalid: {list_problems(error)}. It takes cost, tokens, calls, seconds and key."
+                ) from None
+            if unnamed or all(limit is None for limit in (self.cost, self.tokens, self.calls, self.seconds)):
+                raise ConfigError("A Budget needs a limit by name: cost=, tokens=, calls= or seconds=.")
 
     def __str__(self) -> str:
         limits = [] if self.cost is None else [f"${plain(self.cost)}"]

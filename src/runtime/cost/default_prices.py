@@ -46,7 +46,7 @@ class DefaultPriceTable(Mapping[str, Price]):
     """Today's base prices by `provider:model`. It lies under every other price table."""
 
     def price_for(
-        self, model: str, input_tokens: int = 0, at: datetime | None = None, terms: Mapping[str, str] | None = None
+        self, model: str, *, input_tokens: int = 0, at: datetime | None = None, terms: Mapping[str, str] | None = None
     ) -> Price | None:
         """The price of one request. Its size, its time and `terms` such as a `service_tier` may select another one."""
         info = _find(model)

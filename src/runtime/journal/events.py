@@ -95,6 +95,8 @@ class Opening(RunEvent):
     tags: dict[str, str] | None = None
     budget: Budget | None = None
     conversation: str | None = None
+    has_deps: bool = False
+    """It was given deps, so a resume without any must not pass for the same."""
     needs_deps: bool = False
     """Only a host that can supply its caller's deps may take it from the queue."""
     traceparent: str | None = None

@@ -25,7 +25,8 @@ class Past:
         if record is None:
             return
         self._offer(record.children)
-        failures = [event for event in record.events if type(event) is RunFinish and event.error and not event.halted]
+        ends = (event for event in record.events if type(event) is RunFinish and event.error)
+        failures = [end for end in ends if end.status == "failed" or not end.halted]
         if failures:
             self._to_retry = _unhandled(record.children, failures[-1].error or "", failures[-1].seq)
         for event in record.events:

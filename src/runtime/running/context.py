@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 from typing_extensions import TypeVar
 
 from runtime.data.values import Value, copied
+from runtime.errors import ConfigError
 from runtime.watching.emitter import checked_data
 
 if TYPE_CHECKING:
@@ -50,7 +51,13 @@ class Context(Generic[DepsT]):
     @property
     def deps(self) -> DepsT:
         """The caller's own objects, from `deps=`. They are never stored, so pass them to `resume` again."""
-        return cast("DepsT", self._scope.invocation.deps)
+        invocation = self._scope.invocation
+        if invocation.deps is None and invocation.run.has_lost_deps:
+            raise ConfigError(
+                f"{invocation.path} reads ctx.deps, and the run was resumed without the deps that it started with. "
+                "They are never stored: pass deps= to `resume` or `work`."
+            )
+        return cast("DepsT", invocation.deps)
 
     @property
     def idempotency_key(self) -> str:

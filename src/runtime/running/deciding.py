@@ -18,9 +18,8 @@ from runtime.running.signatures import resolved
 
 
 async def await_decision(invocation: Invocation, request: ApprovalRequested, *, ask: bool = True) -> ApprovalResolved:
-    """The caller's handler comes first, then the Runnable's own, then the Runtime's."""
-    fallback = invocation.runnable._on_approval or invocation.run.runtime.on_approval
-    handler, approver = invocation.on_approval or (fallback, "on_approval")
+    """The caller's handler comes first, then the nearest Brick's that has one, then the Runtime's."""
+    handler, approver = invocation.on_approval or (_declared_handler(invocation), "on_approval")
     await invocation.flush()
     verdict = await _first_answer(invocation, request, None)
     if verdict is None and handler and ask:
@@ -28,6 +27,12 @@ async def await_decision(invocation: Invocation, request: ApprovalRequested, *, 
     if verdict is None:
         raise Halt("paused")
     return invocation.emit(ApprovalResolved, **resolution(request, verdict))
+
+
+def _declared_handler(invocation: Invocation) -> ApprovalHandler | None:
+    while invocation.runnable._on_approval is None and invocation.parent is not None:
+        invocation = invocation.parent
+    return invocation.runnable._on_approval or invocation.run.runtime.on_approval
 
 
 async def _first_answer(invocation: Invocation, request: ApprovalRequested, own: Verdict | None) -> Verdict | None:

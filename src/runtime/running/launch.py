@@ -16,7 +16,7 @@ from runtime.approvals import Decision
 from runtime.concurrency.current import current_scope
 from runtime.data.messages import build
 from runtime.data.values import ANY, Value, copied
-from runtime.errors import ConfigError, LimitReached, RunBusy, RunExists, StoreError
+from runtime.errors import ConfigError, LimitReached, RunBusy, RunExists, StoreError, warn_once
 from runtime.journal.events import Opening, RunQueued, RunStart
 from runtime.journal.journal import Journal
 from runtime.journal.records import Record, fold, root_of
@@ -47,7 +47,7 @@ def scope_to_join(options: Options) -> Scope | None:
 
 
 async def start(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> RunResult[Any]:
-    value = ANY.capture(input, f"The input of {runnable.name}")
+    value = _own_input(runnable, input)
     check_team(runnable, runnable.name)
     depth = _depth_here(runnable, runtime)
     first, spans = _first_event(RunStart, runnable, value, options), _spans(runtime)
@@ -63,6 +63,11 @@ async def start(runnable: Runnable[Any], input: Any, options: Options, runtime: 
 async def join(scope: Scope, runnable: Runnable[Any], input: Any, options: Options) -> RunResult[Any]:
     if options.conversation is not None:
         raise ConfigError("A conversation belongs to a whole run. Inside another run, give it a `run_id` of its own.")
+    if options.tags or options.runtime not in (None, scope.invocation.run.runtime):
+        warn_once(
+            f"{runnable.name} joins the run that it was started in, so its `runtime` and `tags` are that run's. "
+            "To use those that it was given, give it a `run_id` of its own."
+        )
     work = partial(scope.join, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
     loop = scope.invocation.run.loop
     if loop.is_current:
@@ -83,7 +88,7 @@ def join_sync(scope: Scope, runnable: Runnable[Any], input: Any, options: Option
 
 def queued(runnable: Runnable[Any], input: Any, options: Options, runtime: Runtime) -> RunQueued:
     """The event that puts a run into the queue."""
-    first = _first_event(RunQueued, runnable, ANY.capture(input, f"The input of {runnable.name}"), options)
+    first = _first_event(RunQueued, runnable, _own_input(runnable, input), options)
     if spans := _spans(runtime):
         first.traceparent = spans.callers_trace()
     return first
@@ -150,6 +155,12 @@ async def resume(
     return await run.drive(root, events, options)
 
 
+def _own_input(runnable: Runnable[Any], input: Any) -> Value:
+    """The input of a new run. What an untrusted invocation hands to one stays untrusted."""
+    value, scope = ANY.capture(input, f"The input of {runnable.name}"), current_scope.get()
+    return value._replace(untrusted=True) if scope is not None and scope.invocation.untrusted else value
+
+
 def _spans(runtime: Runtime, records: dict[str, Record] | None = None) -> Spans | None:
     if not runtime.tracing:
         return None
@@ -179,6 +190,7 @@ def _first_event(kind: type[OpeningT], runnable: Runnable[Any], input: Value, op
         budget=options.budget,
         conversation=options.conversation,
         needs_deps=options.needs_deps,
+        has_deps=options.deps is not None,
         origin=options.origin,
     )
     return build(kind, fields)

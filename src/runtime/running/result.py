@@ -46,6 +46,8 @@ class RunResult(Generic[OutputT]):
         if self.status != "done" or self._record.value is None:
             remedy = "Answer `result.pending` through `resume`." if self.status == "paused" else "Resume it."
             raise BricksError(f"The run {self.run_id} has no output: its status is {self.status!r}. {remedy}")
+        if self._record.value.untrusted and (scope := current_scope.get()) is not None:
+            scope.distrust()
         return cast("OutputT", self._record.value.live)
 
     @cached_property

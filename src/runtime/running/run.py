@@ -37,6 +37,8 @@ class Run:
         self.spans = spans
         self.loop = Loop()
         self.active = 0
+        self.has_lost_deps = False
+        """It was started with deps, and resumed without."""
         self.holders: dict[str, str] = {}
         """For each handoff's path, the Brick that takes the conversation's next turn."""
         self.tasks = self.loop.backend.create_task_group()
@@ -80,11 +82,13 @@ class Run:
         journal, record = self.journal, root_of(records)
         if record.done:
             return []
+        self.has_lost_deps = record.start.has_deps and options.deps is None
         before, call_id = len(journal.events), record.start.call_id
         given = {"tags": None if options.tags is None else dict(options.tags), "budget": options.budget}
         fields = {name: value for name, value in given.items() if value is not None}
         if isinstance(record.start, RunQueued):
             queued = {name: getattr(record.start, name) for name in Opening.model_fields.keys() - RunEvent.model_fields}
+            queued["has_deps"] = options.deps is not None
             record.start = journal.append(RunStart, root.path, call_id, None, queued | fields)
         else:
             journal.append(RunResume, root.path, call_id, None, {"brick_name": root.runnable.name} | fields)

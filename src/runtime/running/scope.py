@@ -11,7 +11,7 @@ import anyio
 import anyio.from_thread
 import anyio.lowlevel
 
-from runtime.concurrency.branches import Halt, is_stray_cancellation
+from runtime.concurrency.branches import Branches, Halt, is_stray_cancellation
 from runtime.concurrency.current import current_scope
 from runtime.data.values import Value, copied
 from runtime.errors import BricksError, LimitReached, describe, root_cause
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from runtime.running.invocation import Invocation
 
 STALL_SECONDS = 10
+_DEEPEST_ON_ONE_STACK = 8
+"""Deeper children get a task each, or Python's recursion limit would come before `max_depth`."""
 
 
 class Scope:
@@ -153,7 +155,11 @@ class Scope:
             if failure := parent.past.handled_failure(child.record):
                 child.untrusted |= failure.trust == "untrusted"
                 raise (LimitReached if failure.status == "stopped" else BricksError)(failure.error)
-            await child.execute()
+            if child.depth <= _DEEPEST_ON_ONE_STACK:
+                await child.execute()
+            else:
+                async with Branches() as branches:
+                    branches.start(child.execute)
         except Exception as error:
             cause = error
         else:

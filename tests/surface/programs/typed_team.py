@@ -34,7 +34,7 @@ from runtime import (
 )
 from runtime.server import Caller, create_app
 from runtime.webhooks import Hook, Webhook
-from structures import Structure, for_each, handoff, parallel, router, sequence, supervisor
+from structures import Failure, Structure, for_each, handoff, parallel, router, sequence, supervisor
 
 
 class Ticket(BaseModel):
@@ -147,7 +147,10 @@ async def anything_nests_in_anything() -> None:
     team: Structure[Ticket] = Structure("team", output=triage)
     assert_type(team.connect(writer, triage, when=lambda text: bool(text)).add(count), Structure[Ticket])
     assert_type((await team.run("go")).output, Ticket)
-    assert_type((await for_each("each", team, limit=2).run(["go"])).output, list[Any])
+    assert_type((await for_each("each", team, limit=2).run(["go"])).output, list[Ticket])
+    assert_type((await for_each("each", writer).run(["go"])).output, list[str])
+    assert_type((await for_each("each", writer, on_error="collect").run(["go"])).output, list[str | Failure])
+    assert_type((await supervisor("office", writer, [triage]).run("go")).output, str)
     assert_type((await parallel("all", writer, count, on_error="collect").run("go")).output, dict[str, Any])
     teams: list[Runnable[object]] = [
         sequence("steps", writer, count, team),
@@ -158,4 +161,6 @@ async def anything_nests_in_anything() -> None:
     ]
     hook = Hook("push", team, scheme="github", secret="s", input=lambda delivery: delivery.payload)
     sending = Runtime("runs.db", webhooks=[Webhook("http://localhost/", secret="s", events=["run.*"])])
-    create_app(teams, runtime=sending, hooks=[hook], authorize=lambda request: Caller(name=request.headers["user"]))
+    create_app(
+        teams, runtime=sending, hooks=[hook], authorize=lambda request: Caller(tags={"user": request.headers["user"]})
+    )
