@@ -7,7 +7,8 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from runtime import Totals, UsageReport
-from runtime.cli.bills.tree import MAX_CHILDREN, cost_tree, format_cost
+from runtime.cli.bills.tree import MAX_CHILDREN, cost_tree, draw_tree, format_cost
+from runtime.cost.usage import Tally
 
 
 def row(cost, calls=1, unknown=0):
@@ -68,3 +69,13 @@ def test_long_and_deep_names_fold_and_figures_stay_whole(path):
 def test_a_very_long_list_ends_in_the_sum_of_the_rest():
     text = drawn({f"brick{n}": row(1) for n in range(MAX_CHILDREN + 7)})
     assert text.splitlines()[-3].split()[:5] == ["(7", "more)", "7", "7,007", "$7.00"]
+
+
+def test_estimates_add_up_through_rows_of_one_name_and_those_that_are_not_shown():
+    one, two = Tally().add(row(1)), Tally().add(row(2))
+    rows = [(["team", f"run{n}"], one, two) for n in (0, *range(MAX_CHILDREN + 7))] + [(["team"], one, two)]
+    console = Console(file=io.StringIO(), width=80)
+    console.print(draw_tree("Run", rows, with_own=False, ascii=True))
+    lines = [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
+    assert lines[1:3] == ["team 509 509,509 $509.00 $1,018.00 +100%", "|- run0 2 2,002 $2.00 $4.00 +100%"]
+    assert lines[-4:-1] == ["`- (7 more) 7 7,007 $7.00 $14.00 +100%", "Total: $509.00", "Estimate: $1,018.00"]

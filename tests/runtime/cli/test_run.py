@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support.cli import COMMAND, bricks, paste, team
+from tests.support.cli import COMMAND, bricks, ended, paste, started, team
 
 HEAD = "from bricks import Brick, tool\nfrom bricks.testing import ScriptedProvider\nfrom structures import sequence\n"
 HELLO = HEAD + "team = Brick('hello', model=ScriptedProvider(lambda request: 'hi'))\n"
@@ -220,3 +220,23 @@ def test_the_commands_load_without_what_draws_or_calls_models():
 def test_it_prints_its_version(tmp_path):
     done = bricks("--version", cwd=tmp_path)
     assert (done.code, done.out) == (0, f"bricks {version('bricks-and-structures')}\n")
+
+
+def test_input_that_is_not_utf8_is_refused_before_there_is_a_run(tmp_path):
+    (tmp_path / "input").write_bytes("café au lait".encode("latin-1"))
+    with (
+        (tmp_path / "input").open("rb") as file,
+        started("run", team("echo"), "-", cwd=tmp_path, stdin=file) as process,
+    ):
+        refused = ended(process)
+    assert (refused.code, "not UTF-8 text (see byte 3)" in refused.err) == (2, True)
+    assert not (tmp_path / ".bricks").exists()
+
+
+def test_a_resume_whose_price_file_is_gone_names_the_remedy(tmp_path):
+    (prices := tmp_path / "prices.json").write_text('{"scripted:*": {"input": 1, "output": 2}}')
+    assert bricks("run", team("payer"), "x", "--run-id", "r", "--prices", prices, cwd=tmp_path).code == 3
+    prices.rename(tmp_path / "moved.json")
+    refused = bricks("resume", "r", cwd=tmp_path)
+    assert (refused.code, "name another with --prices" in refused.err) == (2, True)
+    assert bricks("resume", "r", "--prices", "moved.json", cwd=tmp_path).code == 3

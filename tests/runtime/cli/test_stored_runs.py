@@ -93,3 +93,21 @@ async def test_show_follows_a_decided_run_and_says_what_it_waits_for(stored, tmp
         assert stored("worker", team("payer"), "--until-idle").code == 0
         done = ended(follower)
     assert (done.code, done.json["output"]) == (0, "paid ann 5")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("approve waits --completed done", "pay has not started"),
+        ("approve waits --edit [5]", "An edit is a JSON object"),
+        ("approve waits --edit {} --all", "Choose one of"),
+        ("approve waits --json", "Add --resume"),
+        ("deny waits a1 --all", "not both"),
+        ("deny finished", "waits for no decision. Its status is done"),
+    ],
+)
+async def test_a_decision_that_makes_no_sense_is_refused_and_decides_nothing(stored, tmp_path, arguments, message):
+    refused = stored(*arguments.split())
+    assert (refused.code, message in refused.err) == (2, True)
+    async with Runtime(tmp_path / ".bricks" / "runs.db") as runtime:
+        assert len(await runtime.pending("waits")) == 1
