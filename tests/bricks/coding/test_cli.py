@@ -10,7 +10,8 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support import cli
+from runtime import Runtime
+from tests.support import cli, cli_teams
 from tests.support.coding import FIX, PYTEST, make, snapshot
 from tests.support.model_server import ModelServer, Raw, Say
 
@@ -230,3 +231,9 @@ def test_it_prints_its_version(server, tmp_path):
 def test_a_run_that_is_not_found_may_be_in_another_store(server, tmp_path):
     refused = agent("--resume", "r", cwd=tmp_path)
     assert (refused.code, "name that with --store" in refused.err) == (2, True)
+
+
+def test_it_does_not_resume_another_programs_run(server, tmp_path):
+    cli_teams.echo.run_sync("x", runtime=Runtime(tmp_path / "runs.db"), run_id="r")
+    refused = agent("--resume", "r", cwd=tmp_path)
+    assert (refused.code, "Resume it with what started it" in refused.err) == (2, True)

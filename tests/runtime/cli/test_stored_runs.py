@@ -53,7 +53,8 @@ async def test_prune_takes_only_finished_runs_of_the_given_age(stored):
     assert "Pruned 0 runs" in stored("prune", "--older-than", "1h").out
     assert "Pruned 1 run." in stored("prune", "--include-failed").out
     assert [run["pruned"] for run in stored("runs", "--json").json] == [False, False, True]
-    assert stored("show", "finished").err.endswith("was pruned. Only its cost records are kept.\n")
+    refusal = stored("show", "finished").err
+    assert ("was pruned" in refusal, "--store" in refusal) == (True, False)
 
 
 async def test_a_finished_run_is_neither_cancelled_nor_replaced(stored):
