@@ -1,10 +1,12 @@
 import json
 
+import anyio
 import pytest
 from pydantic import BaseModel
 
 from runtime import ConfigError, Runtime
-from runtime.server import create_app
+from runtime.server import create_app, reading
+from runtime.webhooks import Hook
 from structures import sequence
 from tests.support.served import TEAMS, decide, echo, hooks, reaching, serving, start
 
@@ -83,16 +85,33 @@ async def test_a_large_body_is_a_413_before_it_is_read_whole(client, path, heade
     assert read == most_read
 
 
+async def test_a_body_that_stalls_is_a_408(tmp_path, monkeypatch):
+    async def stalling():
+        yield b"{"
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr(reading, "SILENCE_SECONDS", 0.01)
+    async with serving(tmp_path) as client:
+        assert (await client.post("/runs", content=stalling())).status_code == 408
+
+
+async def test_a_server_without_targets_says_how_to_get_one(tmp_path):
+    async with serving(tmp_path, []) as client:
+        answer = await client.post("/runs", json={"input": "hi"})
+    assert (answer.status_code, "bricks serve" in answer.text) == (400, True)
+
+
 async def test_a_bad_query_is_a_400_and_what_is_not_there_a_404(client):
     run_id = await start(client, "echo")
     bad = "runs?limit=0 runs?limit=x runs?status=odd runs?tag=plain runs?staus=done runs?name=%00"
     bad += " runs?tag=a=1&tag=a=2 cost?by=odd"
-    bad += " cost?since=soon"
+    bad += " cost?since=soon cost?by=" + ",".join(f"tag:{name}" for name in "abcdefghi")
     bad += " cost?until=2027 cost?since=2026-02-01&until=2026-01-01 deliveries?status=odd ui/cost?days=0"
     for path in [*bad.split(), f"runs/{run_id}/events?after=-1", f"ui/runs/{run_id}?page=0"]:
         assert (await client.get(f"/{path}")).status_code == 400, path
     assert (await client.get(f"/runs/{run_id}/events", headers={"Last-Event-ID": "x"})).status_code == 400
     absent = "runs/no runs/no/events runs/%00 runs?after=no cost?run_id=no nothing ui/runs/no ui/static/..%2Fapp.py"
+    absent += " ui/static/no.css"
     for path in absent.split():
         answer = await client.get(f"/{path}")
         assert (answer.status_code, "runs.db" in answer.text) == (404, False), path
@@ -131,6 +150,7 @@ async def test_a_store_that_fails_is_a_503_without_its_path_and_is_worked_again_
         ({"targets": ["echo"]}, "Bricks and Structures"),
         ({"targets": [echo, sequence("echo", ship)]}, "Two targets"),
         ({"hooks": ["pushed"]}, "Hook"),
+        ({"hooks": [*hooks, Hook("pushed", echo, scheme="github", secret="another")]}, "Two hooks"),
         ({"authorize": "token"}, "function"),
         ({"limit": 0}, "limit"),
     ],

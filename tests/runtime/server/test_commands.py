@@ -15,6 +15,8 @@ from tests.support.served import IMPORTABLE, SECRET, SERVE, command
 def server(tmp_path_factory):
     with command(*SERVE, "--allow-host", "agents.example", cwd=tmp_path_factory.mktemp("serve")) as server:
         yield server
+        server.process.terminate()  # a killed process records no coverage
+        assert server.process.wait(60) == 130
 
 
 @pytest.fixture

@@ -153,6 +153,16 @@ async def test_a_huge_output_is_cut_and_odd_text_arrives_as_it_is(receiver, stor
     assert ("truncated" in odd, odd["data"]["output"]) == (False, "é\x00\ud800")
 
 
+async def test_a_huge_application_event_is_cut_too(receiver):
+    def report(input, ctx):
+        ctx.emit("report.made", "x" * 2_000_000)
+
+    async with notifying(receiver, None, "report.*") as runtime:
+        await sequence("reports", report).run("hi", runtime=runtime)
+    [notice] = receiver.notices
+    assert (notice["truncated"], notice["data"][-24:]) == (True, "x…[2000000 bytes in all]")
+
+
 @only_on("sqlite")
 async def test_an_event_is_not_stored_without_its_delivery(receiver, store):
     async with notifying(receiver, store, "run.done") as runtime:

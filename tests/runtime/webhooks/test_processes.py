@@ -126,12 +126,15 @@ def test_workers_share_the_deliveries_and_send_none_twice(project, receiver):
     project.run("async def main():\n for n in range(120): await team.submit(n, runtime=runtime)\nasyncio.run(main())")
     receiver.otherwise = HANG
     with ExitStack() as stack:
-        command = ("worker", "team.py:team", "--until-idle")
+        command = ("worker", "team.py:team")  # with --until-idle, one may leave before the other has much to send
         quiet = {"stderr": subprocess.DEVNULL}
         workers = [stack.enter_context(started(*command, cwd=project.folder, **quiet)) for _ in range(2)]
         wait_until(lambda: len(receiver.requests) >= 32)  # so both are sending
         receiver.released.set()
-        assert [ended(worker).code for worker in workers] == [0, 0]
+        wait_until(lambda: len(receiver.requests) >= 120)
+        for worker in workers:
+            worker.terminate()
+        assert [ended(worker).code for worker in workers] == [130, 130]
     assert list(Counter(request.id for request in receiver.requests).values()) == [1] * 120
 
 

@@ -230,3 +230,9 @@ async def test_asking_an_empty_store_creates_nothing(store):
         with pytest.raises(ConfigError, match="pending, delivered, failed"):
             await deliveries(runtime, status="lost")
     assert not store.exists()
+
+
+async def test_tags_are_refused_where_no_runs_are_kept_to_find_them_by(receiver):
+    async with sending(receiver.url, None) as runtime:
+        with pytest.raises(ConfigError, match="needs a database"):
+            await deliveries(runtime, tags={"tenant": "acme"})

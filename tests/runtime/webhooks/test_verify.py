@@ -146,3 +146,9 @@ def test_an_incoming_is_made_by_keyword_only():
     assert Incoming(id="1", type="push", payload={}, key="1", headers={}).handshake is None
     with pytest.raises(TypeError, match="positional"):
         Incoming("1", "push", {}, "1", {})
+
+
+@pytest.mark.parametrize(("payload", "problem"), [([], "JSON object"), ({"type": "url_verification"}, "challenge")])
+def test_a_signed_request_that_slack_would_never_send_is_malformed(payload, problem):
+    with pytest.raises(InvalidValue, match=problem):
+        check("slack", payload)
