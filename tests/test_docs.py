@@ -1,6 +1,5 @@
 """Runs every Python example in the README and the docs, and follows their links."""
 
-import ast
 import re
 import subprocess
 import sys
@@ -8,9 +7,15 @@ from pathlib import Path
 
 import pytest
 
+from bricks import Model
+from bricks.testing import ScriptedProvider, call, override
+from runtime import Price, Runtime
+from tests.support.cli import bricks
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(<!-- not run -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+README_PRICES = {"openai:*": Price(input="0.1", output="0.5"), "anthropic:*": Price(input=2, output=10)}
 
 # A page's blocks share one module and one event loop, as cells of a notebook would.
 RUNNER = """
@@ -32,15 +37,41 @@ asyncio.run(main(sys.argv[1:]))
 )
 def test_the_examples_run(page, tmp_path):
     blocks = BLOCK.findall(page.read_text("utf-8"))
-    for _, code in blocks:
-        compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    runnable = [code for needs_a_service, code in blocks if not needs_a_service]
-    done = subprocess.run([sys.executable, "-c", RUNNER, *runnable], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", RUNNER, *blocks], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
+def test_the_readmes_bill_is_that_of_its_team(tmp_path):
+    def scripted(label, *replies, usage):
+        provider, model = label.split(":")
+        assert f'"{label}"' in readme
+        return Model(ScriptedProvider(replies, usage=usage, name=provider), model)
+
+    readme, names = (ROOT / "README.md").read_text("utf-8"), {}
+    exec(BLOCK.search(readme)[1], names)
+    refund = call("refund", order_id=1042, amount=19.9)
+    models = {
+        "support/triage": scripted("openai:gpt-6-luna", {"kind": "billing"}, usage=(240, 12)),
+        "support/billing": scripted("anthropic:claude-sonnet-5-5", refund, "Refunded.", usage=(610, 45)),
+        "*": ScriptedProvider([]),
+    }
+    with override(models):
+        runtime = Runtime(store=tmp_path / ".bricks/runs.db", price_table=README_PRICES)
+        names["team"].run_sync("I was charged twice", runtime=runtime, on_approval=lambda request: True)
+    bill = bricks("cost", cwd=tmp_path).out
+    assert bill.startswith("Brick") and f"```\n{bill}```" in readme, bill
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    links = [
-        (page, link) for page in PAGES for link in re.findall(r"\]\((?!http|#)([^)#\s]+)", page.read_text("utf-8"))
-    ]
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    broken = []
+    for page in [*PAGES, ROOT / "CONTRIBUTING.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append((page.name, file, anchor))
+    assert broken == []

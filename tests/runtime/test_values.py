@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import pytest
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
-from runtime import InvalidValue, RunFailed, Runtime
+from runtime import CheckpointState, InMemoryCheckpointer, InvalidValue, RunFailed, Runtime
 from structures import parallel, sequence
 from tests.support.scripts import scripted
 
@@ -120,7 +120,7 @@ circular.append(circular)
         ({"a": object()}, None, "cannot be stored as JSON: it holds a object"),
         (b"\xff", None, "cannot be stored"),
         (circular, None, "cannot be stored"),
-        (nested(220), None, "nested at most 200"),
+        (nested(195), None, "nested at most 190"),
         ("five", int, "does not fit its declared type int"),
         (Login(password="hunter2"), Login, "holds a secret"),
         ([Login(password="hunter2")], None, "holds a secret"),
@@ -139,7 +139,7 @@ def test_a_value_that_cannot_make_the_round_trip_is_refused_and_named(value, ann
 
 
 def test_the_largest_and_deepest_values_are_stored(tmp_path):
-    for value in ("x" * 32 * 2**20, nested(198)):
+    for value in ("x" * 32 * 2**20, nested(189)):
         team, runtime = giving(value), Runtime(store=tmp_path / "runs.db")
         run_id = team.run_sync("go", runtime=runtime).run_id
         assert team.resume_sync(run_id, runtime=runtime).output == value
@@ -163,3 +163,10 @@ def test_a_node_that_changes_its_input_changes_nothing_else():
     result = parallel("team", first, second).run_sync(given)
     assert result.output == {"first": ["start", "first"], "second": ["start", "start"]}
     assert given == result.events[0].input == ["start"]
+
+
+async def test_the_deepest_value_is_read_back_from_a_checkpoint():
+    checkpointer, deepest = InMemoryCheckpointer(), nested(189)
+    await scripted("b", "ok").run(deepest, runtime=Runtime(checkpointer), run_id="r")
+    state = CheckpointState.model_validate_json((await checkpointer.load("r")).model_dump_json())
+    assert state.events[0].input == deepest

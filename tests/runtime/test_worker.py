@@ -152,3 +152,15 @@ anyio.run(lambda: Runtime(store=sys.argv[1]).work(sequence("team", job), until_i
     assert await statuses(runtime) == {"poison": "failed", "innocent": "done"}
     assert "died 4 times" in (await runtime.events("poison"))[-1].error
     assert (await sequence("team", job).resume("poison", runtime=runtime)).status == "done"
+
+
+async def test_runs_that_another_worker_has_just_claimed_do_not_hide_the_queue(runtime, database):
+    team = echo("team")
+    ids = [await team.submit(number, runtime=runtime) for number in range(8)]
+    # No public call stops between claiming a run and storing its start.
+    claimed = [await runtime._store.claim(run_id, "work") for run_id in ids[:3]]
+    async with Runtime(database) as other:
+        await other.work(team, limit=2, until_idle=True)
+    assert await statuses(runtime) == dict.fromkeys(ids[:3], "queued") | dict.fromkeys(ids[3:], "done")
+    for journal in claimed:
+        await journal.close()

@@ -25,8 +25,9 @@ MAX_VALUE_BYTES = 32 * 1024 * 1024
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
 _SMALL, _LARGE_INT = 1000, 2**64
+_LEVELS_AROUND = 10
 _MASKED_SECRET = b"**********"
-_STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 200 deep."
+_STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 190 deep."
 
 
 class Untrusted(Generic[T]):
@@ -169,7 +170,7 @@ def _to_stored(value: Any, adapter: TypeAdapter[Any] | None, what: str) -> tuple
     try:
         try:
             text = as_bytes(value, **options)
-            stored = from_json(text) if len(text) <= MAX_VALUE_BYTES else None
+            stored = _parsed_with_room(text) if len(text) <= MAX_VALUE_BYTES else None
         except PydanticSerializationError as error:
             if "surrogates" not in str(error):
                 raise
@@ -182,6 +183,14 @@ def _to_stored(value: Any, adapter: TypeAdapter[Any] | None, what: str) -> tuple
     if _MASKED_SECRET in text and holds_secret(value):
         raise InvalidValue(f"{what} holds a secret, which is never stored. Pass secrets through `deps`.")
     return stored, bool(marks)
+
+
+def _parsed_with_room(text: bytes) -> Any:
+    """Pydantic reads JSON up to 200 deep, and a value must still be read when it lies inside an event or checkpoint."""
+    value = from_json(b"[" * _LEVELS_AROUND + text + b"]" * _LEVELS_AROUND)
+    for _ in range(_LEVELS_AROUND):
+        (value,) = value
+    return value
 
 
 def _check_size(size: int, what: str) -> None:

@@ -88,7 +88,7 @@ class Run:
         fields = {name: value for name, value in given.items() if value is not None}
         if isinstance(record.start, RunQueued):
             queued = {name: getattr(record.start, name) for name in Opening.model_fields.keys() - RunEvent.model_fields}
-            queued["has_deps"] = options.deps is not None
+            queued |= {"has_deps": options.deps is not None, "budget": record.stored_budget()}
             record.start = journal.append(RunStart, root.path, call_id, None, queued | fields)
         else:
             journal.append(RunResume, root.path, call_id, None, {"brick_name": root.runnable.name} | fields)

@@ -13,7 +13,7 @@ from runtime.cost.usage import Totals
 from runtime.errors import NotFound
 from runtime.journal.events import Opening
 from runtime.journal.records import Record, fold, root_of
-from runtime.stores.base import RunInfo, RunState
+from runtime.stores.base import RunInfo, RunState, run_pruned
 from runtime.stores.database import Connection
 from runtime.stores.reports import SUMS, Group, Selection, group_calls, tally_of
 from runtime.stores.sql import SqlStore
@@ -63,7 +63,7 @@ class Catalog:
         """A run that still has its journal."""
         entry = await self.find(run_id)
         if entry.info.pruned:
-            raise NotFound(f"The run {run_id!r} was pruned. Only its cost records are kept.")
+            raise run_pruned(run_id)
         return entry
 
     async def page(

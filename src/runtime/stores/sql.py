@@ -175,15 +175,25 @@ class SqlStore(Store):
         def ready(db: Connection) -> list[Ready]:
             select = f"SELECT id, name, crashes, owner FROM runs WHERE name IN ({', '.join('?' * len(names))}) AND "
             select += f"needs_deps = {needs_deps:d} AND "
-            rows = db.execute(select + "status = 'running' ORDER BY key", names).fetchall()
-            for test in ("decided = 1", f"status = 'queued' AND NOT EXISTS ({OTHER_TURN})"):
-                rows += db.execute(f"{select}{test} ORDER BY key LIMIT {limit:d}", names).fetchall()
             is_alive = cache(self.database.is_alive)
-            return [
-                Ready(run_id, name, crashes + (owner is not None))
-                for run_id, name, crashes, owner in rows
-                if owner is None or not is_alive(owner)
-            ]
+
+            def unowned(test: str, wanted: int | None) -> list[Ready]:
+                """A run that was just claimed still counts as queued, and must not take the place of one that is."""
+                owned = 0
+                while True:
+                    first = "" if wanted is None else f" LIMIT {wanted + owned:d}"
+                    rows = db.execute(f"{select}{test} ORDER BY key{first}", names).fetchall()
+                    found = [
+                        Ready(run_id, name, crashes + (owner is not None))
+                        for run_id, name, crashes, owner in rows
+                        if owner is None or not is_alive(owner)
+                    ]
+                    if wanted is None or len(rows) - len(found) <= owned:
+                        return found
+                    owned = len(rows) - len(found)
+
+            queued = f"status = 'queued' AND NOT EXISTS ({OTHER_TURN})"
+            return unowned("status = 'running'", None) + unowned("decided = 1", limit) + unowned(queued, limit)
 
         return await self.database.read(ready) if names else []
 

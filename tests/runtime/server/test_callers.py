@@ -4,10 +4,10 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from runtime import Budget, Runtime
-from runtime.server import Caller
+from runtime.server import Caller, create_app
 from runtime.webhooks import Webhook, deliveries, new_secret
 from tests.support.scripts import until
-from tests.support.served import TEAMS, decide, in_a_thread, reaching, serving, start
+from tests.support.served import TEAMS, client_of, decide, desk, in_a_thread, reaching, serving, start
 
 ACME, GLOBEX, OPERATOR = ({"X-Caller": name} for name in ("acme", "globex", "operator"))
 
@@ -198,3 +198,18 @@ async def test_an_authorize_that_goes_wrong_lets_nobody_in(tmp_path, given, stat
     async with serving(tmp_path, authorize=authorize) as client:
         answer = await client.get("/runs")
     assert (answer.status_code, "secret" in answer.text) == (status, False)
+
+
+async def test_a_run_cancelled_before_its_start_is_resumed_under_the_current_budget(tmp_path):
+    caller = Caller(tags={"tenant": "acme"}, budget=Budget(calls=1))
+    async with Runtime(tmp_path / "runs.db") as runtime:
+        app = create_app(desk, runtime=runtime, authorize=lambda request: caller)
+        async with app.lifespan():  # after it, the app works no run
+            pass
+        async with client_of(app) as client:
+            run_id = await start(client, "desk")
+            await client.post(f"/runs/{run_id}/cancel")
+            caller["budget"] = Budget(calls=9)
+            await client.post(f"/runs/{run_id}/resume")
+        await runtime.work(desk, until_idle=True)
+        assert [run.status for run in await runtime.runs()] == ["paused"]
