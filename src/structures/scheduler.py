@@ -9,6 +9,8 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import anyio.lowlevel
+
 from runtime.concurrency.branches import Branches
 from runtime.data.values import Value
 from runtime.journal.records import Record
@@ -16,6 +18,9 @@ from runtime.running.invocation import Invocation
 from structures.edges import decide
 from structures.graph import Edge, Loop, Plan
 from structures.nodes import run_node
+
+_STARTED_AT_ONCE = 8
+"""Between so many, the first of a wide graph's nodes get going, and other runs are not held up."""
 
 _Carried = Value | None
 """What a decided edge carries: `None` if it did not fire."""
@@ -54,8 +59,10 @@ class Scheduler:
 
     async def run(self) -> None:
         async with self._branches:
-            for name in self._plan.sources:
+            for number, name in enumerate(self._plan.sources, 1):
                 self._branches.start(self._run, name, self._structure.input)
+                if number % _STARTED_AT_ONCE == 0:
+                    await anyio.lowlevel.cancel_shielded_checkpoint()
 
     async def _run(self, name: str, input: Value) -> None:
         structure, node = self._structure, self._plan.nodes[name]
