@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 
@@ -92,7 +93,7 @@ class Exchange:
                 if not response.is_success:
                     await self._read_refusal(response, chunks)
                 elif self._is_stream(response.headers.get("content-type", "").lower()):
-                    await self._read_stream(chunks)
+                    await self._read_stream(response, chunks)
                 else:
                     self._read_body(await _collect(chunks, MAX_BODY_BYTES))
             except Exception:
@@ -120,12 +121,14 @@ class Exchange:
             if not self._reader.finished and self._reader.error is None:
                 raise ValueError("no reply")
 
-    async def _read_stream(self, chunks: AsyncGenerator[bytes]) -> None:
+    async def _read_stream(self, response: httpx2.Response, chunks: AsyncGenerator[bytes]) -> None:
         splitter, size = EventSplitter(), 0
         async for chunk in chunks:
             size += len(chunk)
             _check_size(size, MAX_STREAM_BYTES)
             self._read_events(splitter.feed(chunk))
+            if self._reader.ended:
+                _hang_up_on_llama_cpp(response)
         self._read_events(splitter.finish())
 
     def _read_events(self, events: Iterable[bytes]) -> None:
@@ -178,6 +181,13 @@ async def _collect(chunks: AsyncGenerator[bytes], limit: int) -> bytes:
 def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise ProviderError(f"sent a reply of over {limit // 2**20} MiB, which is the limit.", billed=True)
+
+
+def _hang_up_on_llama_cpp(response: httpx2.Response) -> None:
+    """llama.cpp hangs up after each stream without saying so. A call sent just then is lost, and its cost unknown."""
+    if "llama.cpp" in response.headers.get("server", "") and (stream := response.extensions.get("network_stream")):
+        with suppress(OSError):  # the pool sees this as the server's doing, and drops the connection
+            stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
 
 
 async def _abandon(chunks: AsyncGenerator[bytes]) -> None:

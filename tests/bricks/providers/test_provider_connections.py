@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from dataclasses import replace
 
 import anyio
 import httpx2
@@ -105,3 +106,12 @@ def test_a_proxy_setting_that_cannot_work_is_named(server, monkeypatch):
     with pytest.raises(ConfigError, match="HTTP_PROXY") as caught:
         asyncio.run(complete(server.model("chat")))
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_a_connection_that_llama_cpp_is_about_to_drop_is_not_used_again(server, api):
+    reply = replace(render(api, Say("Hi"), True), headers={"server": "llama.cpp"})
+    model = server.model(api, *[reply] * 3)
+    assert [(await complete(model, streamed=True)).text for _ in range(3)] == ["Hi"] * 3
+    assert len({each.connection for each in server.requests}) == 3
