@@ -8,7 +8,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import partial, update_wrapper
 from inspect import Parameter
-from types import CoroutineType, MethodType
+from types import MethodType
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, Unpack, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
@@ -96,8 +96,7 @@ class FunctionTool(Tool, Generic[P, R]):
             arguments[signature.context.name] = Context(scope)
         positional = list(map(arguments.pop, self._positional)) if self._positional else ()
         if signature.is_async:
-            outcome = self._function(*positional, **arguments)
-            return await outcome if isinstance(outcome, CoroutineType) else await resolved(outcome)
+            return await resolved(self._function(*positional, **arguments))
         call = partial(self._function, *positional, **arguments)
         return await resolved(await call_in_thread(call, key=scope.idempotency_key, depth=scope.invocation.depth))
 

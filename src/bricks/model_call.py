@@ -114,7 +114,7 @@ class ModelCaller:
             known = ModelReply(usage=error.usage if isinstance(error, ProviderError) else None)
             bill = self._bill(model, request, start, sent_at, known)
             end = invocation.emit(ModelError, **bill, error=text, error_type=type(error).__name__, billed=billed)
-            self._count(end, reservation, billed)
+            self._count(end, reservation)
             raise
         bill = self._bill(model, request, start, sent_at, reply)
         bill["message"], bill["finish_reason"] = message, reply.finish_reason
@@ -188,10 +188,10 @@ class ModelCaller:
             "price": price,
         }
 
-    def _count(self, end: ModelFinish | ModelError, reservation: Reservation | None, billed: bool = True) -> None:
+    def _count(self, end: ModelFinish | ModelError, reservation: Reservation | None) -> None:
         if reservation is not None:
             reservation.settle(end)
-        if billed:
+        if isinstance(end, ModelFinish) or end.billed:
             row, usage, cost = (end.path, end.model), end.usage, end.cost
             for ledger in self._invocation.ledgers:
                 ledger.add(row, usage, cost)

@@ -12,6 +12,7 @@ from runtime.data.jsontext import as_text
 from runtime.data.messages import ToolCall, build
 from runtime.data.values import ANY, is_flat
 from runtime.errors import ConfigError
+from runtime.running.signatures import resolved
 
 
 def call(tool_name: str, /, **arguments: Any) -> ToolCall:
@@ -55,9 +56,7 @@ class ScriptedProvider(Provider):
 
     async def complete(self, request: ModelRequest) -> ModelReply:
         script = self._script
-        scripted = script(request) if callable(script) else self._next(script, request)
-        if hasattr(type(scripted), "__await__"):
-            scripted = await scripted
+        scripted = await resolved(script(request)) if callable(script) else self._next(script, request)
         return await deliver(self._as_reply(scripted), request)
 
     def input_bound(self, request: ModelRequest, *, counted: int = 0, tokens: int = 0) -> int:

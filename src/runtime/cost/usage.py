@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import cached_property
-from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import Field, computed_field
@@ -99,10 +98,7 @@ class Tally:
 
     def totals(self) -> Totals:
         """The sum of all calls."""
-        return build(Totals, dict(zip(self.__slots__, _ALL_SUMS(self), strict=True)))
-
-
-_ALL_SUMS = attrgetter(*Tally.__slots__)
+        return build(Totals, {name: getattr(self, name) for name in self.__slots__})
 
 
 def sum_totals(parts: Iterable[Tally | Totals]) -> Totals:

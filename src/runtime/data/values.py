@@ -24,7 +24,7 @@ T = TypeVar("T")
 MAX_VALUE_BYTES = 32 * 1024 * 1024
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _LOSSLESS = ConfigDict(ser_json_inf_nan="strings", ser_json_bytes="base64", val_json_bytes="base64")
-_SMALL, _LARGE_INT = 1000, 2**64
+_SMALL = 1000
 _LEVELS_AROUND = 10
 _MASKED_SECRET = b"**********"
 _STORABLE = "Use text, numbers, lists, dicts, dataclasses or pydantic models, nested at most 190 deep."
@@ -71,15 +71,18 @@ def copied(value: T) -> T:
 
 def is_flat(value: Any) -> bool:
     """Whether `value` is plainly its own stored form: a small scalar, or a small dict of them. Most arguments are."""
-    for key, part in value.items() if type(value) is dict else (("", value),):
-        kind = type(part)
-        if kind is str or kind is int:
-            is_small = len(part) <= _SMALL if kind is str else -_LARGE_INT < part < _LARGE_INT
-        else:
-            is_small = part is None or kind is bool
-        if not is_small or type(key) is not str or len(key) > _SMALL:
+    if type(value) is not dict:
+        return _is_small(value)
+    for key, part in value.items():
+        if type(key) is not str or len(key) > _SMALL or not _is_small(part):
             return False
-    return type(value) is not dict or len(value) <= _SMALL
+    return len(value) <= _SMALL
+
+
+def _is_small(value: Any) -> bool:
+    if type(value) is str:
+        return len(value) <= _SMALL
+    return value is None or (type(value) in (int, bool) and value.bit_length() <= 64)
 
 
 class ValueType:

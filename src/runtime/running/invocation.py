@@ -117,7 +117,7 @@ class Invocation:
         return self.append(event_type, fields)
 
     def append(self, event_type: type[E], fields: dict[str, Any]) -> E:
-        """`emit`, for a caller that has a dict to give away."""
+        """`emit`, for a caller that has the fields as a dict already."""
         event = self.run.journal.append(event_type, self.path, self.call_id, self.parent_id, fields)
         self.record.events.append(event)
         if self.observers:
